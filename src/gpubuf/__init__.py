@@ -1,0 +1,41 @@
+"""GPU buffers with pitch metadata, and one copy for any two arrays at the speed of the hardware."""
+
+from gpubuf._core import (
+    Buffer,
+    DeviceError,
+    DeviceInfo,
+    OutOfMemoryError,
+    PitchedPtr,
+    copy,
+    copy_many,
+    devices,
+    empty,
+    empty_like,
+    explain,
+    from_numpy,
+    full,
+    set_device,
+    stack,
+    trim,
+    zeros,
+)
+
+__all__ = [
+    "Buffer",
+    "DeviceError",
+    "DeviceInfo",
+    "OutOfMemoryError",
+    "PitchedPtr",
+    "copy",
+    "copy_many",
+    "devices",
+    "empty",
+    "empty_like",
+    "explain",
+    "from_numpy",
+    "full",
+    "set_device",
+    "stack",
+    "trim",
+    "zeros",
+]
