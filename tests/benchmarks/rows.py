@@ -1,0 +1,134 @@
+"""The rows. To add one, add a line."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .operands import GIB, KIB, MIB, Operand, device, host, managed, pinned
+from .work import Allocate, Batch, Copy, Fill, Pin, Slice, Work
+
+
+class Row(NamedTuple):
+    name: str
+    work: Work
+    target: float | None = None  # The speed-up wanted over the peers' plain calls.
+
+
+def to(kind, src, dtype=None):
+    """Copy `src` into an existing C-order array."""
+    return Copy(src, Operand(kind, src.shape, np.dtype(dtype or src.dtype)))
+
+
+def to_new(kind, src):
+    return Copy(src, Operand(kind, src.shape, src.dtype), allocates=True)
+
+
+def into(dst, kind):
+    """Copy a C-order array into `dst`."""
+    return Copy(Operand(kind, dst.shape, dst.dtype), dst)
+
+
+def flat(memory, nbytes):
+    return memory("f4", nbytes // 4)
+
+
+SQUARE = host("f4", 8192, 8192)
+FRAME = host("u1", 2160, 3840, 3)
+GRID = (514, 514, 258)
+INTERIOR = np.s_[1:-1, 1:-1, 1:-1]
+BYTE_PLANE = device("u1", 16384, 32768)
+
+# fmt: off
+# ruff: noqa: E501
+TABLE = [
+    Row("upload 1 GiB", to("device", flat(host, GIB)), 6),
+    Row("upload 16 MiB", to("device", flat(host, 16 * MIB)), 5.5),
+    Row("upload 1 MiB", to("device", flat(host, MIB)), 3.5),
+    Row("allocate and upload 4 KiB", to_new("device", flat(host, 4 * KIB)), 2),
+    Row("download 1 GiB into an existing array", to("host", flat(device, GIB)), 4.5),
+    Row("download 1 GiB into a new array", to_new("host", flat(device, GIB)), 9),
+    Row("download 4 KiB into a new array", to_new("host", flat(device, 4 * KIB)), 1.6),
+    Row("upload 1 GiB, pinned", to("device", flat(pinned, GIB)), 1),
+    Row("download 1 GiB, pinned", to("pinned", flat(device, GIB)), 1),
+
+    Row("upload 8192² float32 less a margin of 100", to("device", SQUARE[100:-100, 100:-100]), 8),
+    Row("upload the interior of 514x514x258 float32", to("device", host("f4", *GRID)[INTERIOR]), 10),
+    Row("upload every second row and column of 8192² float32", to("device", SQUARE[::2, ::2]), 7),
+    Row("upload one channel of a 4K RGB frame", to("device", FRAME[..., 1]), 4),
+    Row("upload a 4K frame with its channels reversed", to("device", FRAME[..., ::-1]), 70),
+    Row("upload a transposed 8192² float32 into C order", to("device", SQUARE.transpose()), 6),
+    Row("upload a 4K HWC uint8 frame into CHW float32", to("device", FRAME.transpose(2, 0, 1), "f4"), 5.5),
+    Row("upload 256 MiB of float64 as float32", to("device", host("f8", 32 * MIB), "f4"), 7),
+    Row("upload 1,000 arrays of 4 KiB", Batch(1000, flat(host, 4 * KIB), stacks=True), 15),
+    Row("upload 1,000 arrays of 4 KiB into separate buffers", Batch(1000, flat(host, 4 * KIB), stacks=False)),
+    Row("download the interior of 514x514x258 into a new array", to_new("host", device("f4", *GRID)[INTERIOR]), 8.5),
+
+    Row("device: contiguous 1 GiB (ceiling: the driver's copy)", to("device", flat(device, GIB))),
+    Row("device: transpose 16384² float32", to("device", device("f4", 16384, 16384).transpose()), 3.3),
+    Row("device: transpose 16384x32768 uint8", to("device", BYTE_PLANE.transpose()), 10),
+    Row("device: NHWC to NCHW, 64 1080p uint8 frames", to("device", device("u1", 64, 1080, 1920, 3).transpose(0, 3, 1, 2)), 3.5),
+    Row("device: interleaved to planar, 128x128x256x19 float64", to("device", device("f8", 128, 128, 256, 19).transpose(3, 0, 1, 2)), 4),
+    Row("device: 16384x32768 uint8 less a margin of 3", to("device", BYTE_PLANE[3:-3, 3:-3]), 3.5),
+    Row("device: fill the interior of 514³ float32", Fill(device("f4", 514, 514, 514)[INTERIOR]), 2),
+
+    Row("allocate and release, device, warm", Allocate(device("f4", 512, 512)), 7),
+    Row("allocate and release, pinned, warm", Allocate(pinned("f4", 512, 512)), 4),
+    Row("first allocation of 1 GiB pinned", Pin(flat(pinned, GIB)), 7),
+    Row("take a slice", Slice(device("f4", 512, 512), "100:200, ::2"), 10),
+]
+
+SIZES = {"64 B": 64, "64 KiB": 64 * KIB, "256 KiB": 256 * KIB, "4 MiB": 4 * MIB, "256 MiB": 256 * MIB}
+NARROW_ROWS = {
+    "4-byte rows, pitch 512": device("f4", 1 << 18, 128)[:, :1],
+    "4-byte rows, stride 8": device("f4", 1 << 22, 2)[:, :1],
+    "64-byte rows, pitch 512": device("f4", 1 << 18, 128)[:, :16],
+    "1024-byte rows, pitch 1536": device("f4", 1 << 15, 384)[:, :256],
+}
+SHORT_AXES = (4, 3, 5, 2, 4, 3, 5, 2, 4, 3, 5, 2, 4, 3)
+SHUFFLE = (7, 2, 12, 0, 9, 4, 13, 1, 6, 11, 3, 8, 5, 10)
+
+# Shapes that nothing was tuned for, in search of cliffs.
+CLIFFS = [
+    *(Row(f"upload {name}", to("device", flat(host, n))) for name, n in SIZES.items()),
+    *(Row(f"download {name}", to("host", flat(device, n))) for name, n in SIZES.items()),
+    Row("upload 10,000,019 bytes from an odd address", to("device", host("u1", 10_000_020)[1:])),
+    Row("upload a box of 251x241x239 int16", to("device", host("i2", 257, 251, 241)[3:-3, 5:-5, 1:-1])),
+    *(Row(f"upload into {name}", into(dst, "host")) for name, dst in NARROW_ROWS.items()),
+    *(Row(f"upload into {name}, pinned", into(dst, "pinned")) for name, dst in NARROW_ROWS.items()),
+    Row("download every second row and column of 4099² float32", to("host", device("f4", 4099, 4099)[::2, ::2])),
+    Row("download 64-byte rows, pinned", to("pinned", NARROW_ROWS["64-byte rows, pitch 512"])),
+    Row("download into one channel of a 4K RGB frame", into(FRAME[..., 1], "device")),
+    Row("download a transposed 4099x4093 float32", to("host", device("f4", 4099, 4093).transpose())),
+    Row("download 64 MiB of float16 as float32", to("host", device("f2", 32 * MIB), "f4")),
+    Row("device: transpose 16381x16411 uint8", to("device", device("u1", 16381, 16411).transpose())),
+    Row("device: transpose 8191x16381 uint16", to("device", device("u2", 8191, 16381).transpose())),
+    Row("device: NCHW to NHWC, 32 1080p uint8 frames", to("device", device("u1", 32, 3, 1080, 1920).transpose(0, 2, 3, 1))),
+    Row("device: reverse the channels of 32 1080p frames", to("device", device("u1", 32, 1080, 1920, 3)[..., ::-1])),
+    Row("device: 256 MiB of float32 as float16", to("device", device("f4", 64 * MIB), "f2")),
+    Row("device: 64 MiB of uint8 as float32", to("device", device("u1", 64 * MIB), "f4")),
+    Row("device: transposed 8191x8209 float32 as float16", to("device", device("f4", 8191, 8209).transpose(), "f2")),
+    Row("device: shuffle 14 short axes", to("device", device("f4", *SHORT_AXES).transpose(*SHUFFLE))),
+    Row("device: broadcast a column over 8192² float32", Copy(device("f4", 8192, 1), device("f4", 8192, 8192))),
+    Row("upload a row broadcast over 8192² float32", Copy(host("f4", 8192), device("f4", 8192, 8192))),
+    Row("upload 64 MiB into managed memory", to("managed", flat(host, 64 * MIB))),
+    Row("download 64 MiB from managed memory", to("host", flat(managed, 64 * MIB))),
+]
+
+# Against NumPy; these need no GPU.
+HOST = [
+    *(Row(f"host: copy {name}", to("host", flat(host, n))) for name, n in SIZES.items()),
+    Row("host: 4096² float32 less a margin of 100", to("host", host("f4", 4096, 4096)[100:-100, 100:-100])),
+    Row("host: every second row and column of 4096² float32", to("host", host("f4", 4096, 4096)[::2, ::2])),
+    Row("host: one channel of a 4K RGB frame", to("host", FRAME[..., 1])),
+    Row("host: a 4K frame with its channels reversed", to("host", FRAME[..., ::-1])),
+    Row("host: transpose 64² float32", to("host", host("f4", 64, 64).transpose())),
+    Row("host: transpose 4099x4093 float32", to("host", host("f4", 4099, 4093).transpose())),
+    Row("host: a 4K HWC uint8 frame into CHW float32", to("host", FRAME.transpose(2, 0, 1), "f4")),
+    Row("host: 64 MiB of float64 as float32", to("host", host("f8", 8 * MIB), "f4")),
+    Row("host: 64 MiB of float32 as float16", to("host", host("f4", 16 * MIB), "f2")),
+    Row("host: fill 64 MiB of float32", Fill(flat(host, 64 * MIB))),
+    Row("host: fill the interior of 258³ float32", Fill(host("f4", 258, 258, 258)[INTERIOR])),
+]
+# fmt: on
+
+GROUPS = {"table": TABLE, "cliffs": CLIFFS, "host": HOST}

@@ -1,0 +1,316 @@
+"""The sorts of work that a row can ask for, and how each is set up, checked and timed."""
+
+import itertools
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .ceilings import DEVICE_MEMORY, HOST_COPY, LINK_DOWN, LINK_UP
+from .host_memory import holds
+from .libraries import NumPy, Way
+from .operands import KIB, Operand, device
+from .timing import time_call
+
+_LEAST_BYTES_FOR_A_RATE = 64 * KIB
+_EXPRESSION_LOOPS = 1000
+_FILL_VALUE = 7
+
+# Shared by all contenders, so that none starts on the arrays that the last one left in cache.
+_turns = itertools.count()
+
+
+class Trial(NamedTuple):
+    """A Way with its operands. `is_right` runs it once, which also warms it up."""
+
+    way: Way
+    is_right: Callable[[], bool]
+    sample: Callable[[], float]
+
+
+class Work:
+    """`operands` says what memory it uses, and `trials(library, memory)` yields its Trials."""
+
+    nbytes = None  # What its rate counts, or None if it is reported as a time.
+
+    @property
+    def traffic(self):
+        """The bytes that must pass each hardware ceiling."""
+        return {}
+
+
+def _owner(library, array):
+    """Ordinary arrays, and the peers' pinned ones, are NumPy's whoever copies them."""
+    return NumPy() if isinstance(array, np.ndarray) else library
+
+
+def _view(library, parent, operand):
+    return _owner(library, parent).view(parent, operand)
+
+
+def _place(library, operand, values):
+    """Return a parent array for `operand` that holds `values`."""
+    if operand.kind == "host":
+        return values
+    parent = library.allocate(operand)
+    _owner(library, parent).write(parent, values)
+    return parent
+
+
+def _destinations(library, memory, operand, count):
+    if operand.kind == "host":
+        return memory.destinations(operand, count)
+    parents = [library.allocate(operand) for _ in range(count)]
+    for parent in parents:  # First touches are not what a row measures.
+        _poison(library, parent)
+    return parents
+
+
+def _poison(library, parent):
+    _owner(library, parent).poison(parent)
+
+
+def _parent_holds(library, memory, parent, operand, expected):
+    """Say whether `operand`'s view of `parent` is NumPy's copy of `expected`."""
+    if not isinstance(parent, np.ndarray):
+        (out,) = memory.destinations(operand, 1)
+        _poison(library, out)
+        library.read(parent, out)
+        parent = out
+    return holds(operand.view_of(parent), operand, expected)
+
+
+def _in_rotation(call, dsts, srcs):
+    def sample():
+        turn = next(_turns)
+        return time_call(call, dsts[turn % len(dsts)], srcs[turn % len(srcs)])
+
+    return sample
+
+
+def _repeated(expression, names):
+    """Time an expression that is too quick for the clock, or even for a function call."""
+    timer = timeit.Timer(expression, globals=names)
+    return lambda: timer.timeit(_EXPRESSION_LOOPS) / _EXPRESSION_LOOPS
+
+
+@dataclass(frozen=True)
+class Copy(Work):
+    """Copy `src` into an existing `dst` or, if `allocates`, into a new one of the same dtype."""
+
+    src: Operand
+    dst: Operand
+    allocates: bool = False
+
+    @property
+    def operands(self):
+        return (self.src, self.dst)
+
+    @property
+    def converts(self):
+        return self.src.dtype != self.dst.dtype
+
+    @property
+    def broadcasts(self):
+        return self.src.shape != self.dst.shape
+
+    @property
+    def nbytes(self):
+        if self.src.on_device and self.dst.on_device:
+            nbytes = self.src.nbytes + self.dst.nbytes
+        else:
+            nbytes = self.dst.size * self.src.dtype.itemsize
+        return nbytes if nbytes >= _LEAST_BYTES_FOR_A_RATE else None
+
+    @property
+    def traffic(self):
+        src, dst = self.src, self.dst
+        if src.on_device and dst.on_device:
+            return {DEVICE_MEMORY: src.nbytes + dst.nbytes}
+        if not src.on_device and not dst.on_device:
+            return {HOST_COPY: (src.nbytes + dst.nbytes) // 2}
+        link_bytes = src.size * min(src.dtype.itemsize, dst.dtype.itemsize)
+        if dst.on_device:
+            return {LINK_UP: link_bytes, DEVICE_MEMORY: dst.nbytes}
+        return {LINK_DOWN: link_bytes}
+
+    def trials(self, library, memory):
+        ways = list(library.copy_ways(self))
+        if not ways:
+            return
+        src, dst = self.src, self.dst
+        values = memory.sources(src, memory.rotation(src.parent_nbytes))
+        src_parents = [_place(library, src, array) for array in values]
+        srcs = [_view(library, parent, src) for parent in src_parents]
+        dst_parents = dsts = [None]
+        if not self.allocates:
+            dst_parents = _destinations(library, memory, dst, memory.rotation(dst.parent_nbytes))
+            dsts = [_view(library, parent, dst) for parent in dst_parents]
+
+        def is_right(call, sources):
+            # A new array cannot be poisoned, but a recycled one holds another turn's values.
+            turn = next(_turns) % len(sources)
+            if self.allocates:
+                parent = call(None, sources[turn])
+            else:
+                parent = dst_parents[0]
+                _poison(library, parent)
+                call(dsts[0], sources[turn])
+            return _parent_holds(library, memory, parent, dst, src.view_of(values[turn]))
+
+        for way in ways:
+            sources = src_parents if way.takes_parent else srcs
+            check = partial(is_right, way.call, sources)
+            yield Trial(way, check, _in_rotation(way.call, dsts, sources))
+
+
+@dataclass(frozen=True)
+class Fill(Work):
+    dst: Operand
+
+    @property
+    def operands(self):
+        return (self.dst,)
+
+    @property
+    def nbytes(self):
+        return self.dst.nbytes
+
+    @property
+    def traffic(self):
+        # The host's ceiling counts a byte read and written once; the device's counts it twice.
+        return {DEVICE_MEMORY: self.nbytes} if self.dst.on_device else {HOST_COPY: self.nbytes // 2}
+
+    def trials(self, library, memory):
+        ways = list(library.fill_ways(self))
+        if not ways:
+            return
+        dst = self.dst
+        parents = _destinations(library, memory, dst, memory.rotation(dst.parent_nbytes))
+        dsts = [_view(library, parent, dst) for parent in parents]
+
+        def is_right(call):
+            _poison(library, parents[0])
+            call(dsts[0], _FILL_VALUE)
+            return _parent_holds(library, memory, parents[0], dst, _FILL_VALUE)
+
+        for way in ways:
+            sample = _in_rotation(way.call, dsts, [_FILL_VALUE])
+            yield Trial(way, partial(is_right, way.call), sample)
+
+
+@dataclass(frozen=True)
+class Batch(Work):
+    """Upload `count` arrays into one new stack or, unless `stacks`, into as many existing ones."""
+
+    count: int
+    item: Operand
+    stacks: bool
+
+    @property
+    def stack(self):
+        return device(self.item.dtype, self.count, *self.item.shape)
+
+    @property
+    def operands(self):
+        return (self.item, self.stack)
+
+    @property
+    def traffic(self):
+        return {LINK_UP: self.stack.nbytes}
+
+    def trials(self, library, memory):
+        count, stack, item = self.count, self.stack, replace(self.item, kind="device")
+        arrays = memory.sources(self.item, count * memory.rotation(stack.nbytes))
+        batches = [arrays[start : start + count] for start in range(0, len(arrays), count)]
+        dsts = None if self.stacks else _destinations(library, memory, item, count)
+
+        def is_right(call):
+            batch = batches[next(_turns) % len(batches)]
+            if self.stacks:
+                return _parent_holds(library, memory, call(None, batch), stack, np.stack(batch))
+            for dst in dsts:
+                _poison(library, dst)
+            call(dsts, batch)
+            pairs = zip(dsts, batch, strict=True)
+            return all(_parent_holds(library, memory, dst, item, array) for dst, array in pairs)
+
+        for way in library.batch_ways(self):
+            yield Trial(way, partial(is_right, way.call), _in_rotation(way.call, [dsts], batches))
+
+
+@dataclass(frozen=True)
+class Allocate(Work):
+    """Allocate and release an array whose memory the library has cached."""
+
+    array: Operand
+
+    @property
+    def operands(self):
+        return (self.array,)
+
+    def trials(self, library, memory):
+        array = self.array
+        names = {"shape": array.shape, "dtype": array.dtype, "nbytes": array.nbytes}
+        names |= library.allocation_names(array.dtype)
+
+        def is_right(expression):
+            result = eval(expression, names)
+            sized = result if hasattr(result, "nbytes") else memoryview(result)
+            return sized.nbytes >= array.nbytes
+
+        for way in library.allocation_ways(array.kind):
+            yield Trial(way, partial(is_right, way.call), _repeated(way.call, names))
+
+
+@dataclass(frozen=True)
+class Pin(Work):
+    """Allocate page-locked memory with nothing cached."""
+
+    array: Operand
+
+    @property
+    def operands(self):
+        return (self.array,)
+
+    def trials(self, library, memory):
+        (values,) = memory.sources(self.array, 1)
+
+        def is_right(call):
+            pinned = call(self.array)
+            _owner(library, pinned).write(pinned, values)
+            return _parent_holds(library, memory, pinned, self.array, values)
+
+        def sample(call):
+            library.trim()
+            return time_call(call, self.array)
+
+        for way in library.pinning_ways():
+            yield Trial(way, partial(is_right, way.call), partial(sample, way.call))
+
+
+@dataclass(frozen=True)
+class Slice(Work):
+    """Take the view `array[index]`, with the index spelt as it would be in a program."""
+
+    array: Operand
+    index: str
+
+    @property
+    def operands(self):
+        return (self.array,)
+
+    def trials(self, library, memory):
+        (values,) = memory.sources(self.array, 1)
+        expression = f"array[{self.index}]"
+        names = {"array": _place(library, self.array, values)}
+
+        def is_right():
+            expected = eval(expression, {"array": values})
+            view = replace(self.array, parent_shape=expected.shape)
+            return _parent_holds(library, memory, eval(expression, names), view, expected)
+
+        yield Trial(Way(library.tier, "index", expression), is_right, _repeated(expression, names))
