@@ -1,0 +1,53 @@
+"""Builds the stand-in libcuda.so.1. Run as a script, it prints the folder for LD_LIBRARY_PATH."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+PRODUCT_SOURCES = ROOT / "csrc"
+SHARED_HEADERS = (
+    "backend/cuda_symbols.h",
+    "backend/kernel_args.h",
+    "common/element.h",
+    "common/prelude.h",
+)
+SONAME = "libcuda.so.1"
+FLAGS = (
+    *("-std=c11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-Werror"),
+    *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", f"-Wl,-z,defs,-soname,{SONAME}"),
+)
+
+
+def cuda_include():
+    try:
+        runtime = metadata.distribution("nvidia-cuda-runtime-cu12")
+    except metadata.PackageNotFoundError:
+        return Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+    return runtime.locate_file("nvidia/cuda_runtime/include")
+
+
+def build():
+    """The library's path, in a folder named after its sources so that it is never stale."""
+    inputs = [*sorted(HERE.glob("*.[ch]")), *(PRODUCT_SOURCES / name for name in SHARED_HEADERS)]
+    command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS]
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, inputs)) + shlex.join(command).encode())
+    library = ROOT / "build" / "fake_driver" / digest.hexdigest()[:16] / SONAME
+    if not library.exists():
+        library.parent.mkdir(parents=True, exist_ok=True)
+        # Moved into place when whole, since another test run may be looking for it.
+        with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+            output = Path(scratch, SONAME)
+            includes = ["-I", PRODUCT_SOURCES, "-isystem", cuda_include()]
+            subprocess.run([*command, *includes, *HERE.glob("*.c"), "-o", output], check=True)
+            output.replace(library)
+    return library
+
+
+if __name__ == "__main__":
+    print(build().parent)

@@ -1,0 +1,109 @@
+// A stand-in libcuda.so.1 that takes every liberty the documentation allows the real one, so that
+// code which only works by luck fails here every time.
+//
+// - Device addresses fault when the host touches them, are never reused, and start out poisoned.
+// - A stream runs nothing until something waits for it.
+// - A bad argument is refused with an error code, and the reason is printed.
+// - What the real driver would not notice, or not survive, prints its cause and aborts.
+//
+// One lock guards all state. Entry points take it with ENTER, and everything else assumes it held.
+#pragma once
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+#include "backend/cuda_symbols.h"
+#include "common/prelude.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+// Each entry point is declared from NVIDIA's type for the version that gpubuf asks for.
+#define DECLARE_ENTRY_POINT(name, version) __typeof__(*(PFN_##name##_v##version)0) fake_##name;
+GB_CUDA_SYMBOLS(DECLARE_ENTRY_POINT)
+
+enum { MAX_DEVICES = 2, MAX_PITCH = INT32_MAX, MAX_SHARED_BYTES = 48 * GB_KIB };
+
+// settings.c
+
+typedef struct {
+    int version;
+    CUresult init_result;
+    int device_count;
+    int architecture; // 90 for compute capability 9.0
+    bool peer_access, memory_pools, concurrent_managed_access;
+    bool alias_registered; // registered memory has a device address of its own
+    int64_t device_bytes, pinned_bytes, managed_bytes;
+} driver_settings;
+
+extern driver_settings settings;
+
+// errors.c
+
+CUresult refuse(CUresult error, const char *call, const char *condition);
+_Noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void *zeroed(size_t size);
+
+#define TRY(call)                      \
+    do {                               \
+        const CUresult tried = (call); \
+        if (tried != CUDA_SUCCESS) {   \
+            return tried;              \
+        }                              \
+    } while (0)
+#define REQUIRE_OR(error, condition) \
+    TRY((condition) ? CUDA_SUCCESS : refuse(error, __func__, #condition))
+#define REQUIRE(condition) REQUIRE_OR(CUDA_ERROR_INVALID_VALUE, condition)
+
+// entry.c
+
+int lock_driver(void);
+void unlock_driver(const int *guard);
+void await_change(void); // releases the lock meanwhile
+void announce_change(void);
+CUresult begin_call(const char *function);
+void reset_call_counts(void);
+
+#define LOCK_SCOPE() const int guard __attribute__((cleanup(unlock_driver))) = lock_driver()
+#define ENTER()   \
+    LOCK_SCOPE(); \
+    TRY(begin_call(__func__))
+
+// context.c
+
+// A device's primary context, the only sort there is.
+struct CUctx_st {
+    int device;
+    bool retained;
+    bool reaches[MAX_DEVICES]; // peer access to plain allocations
+};
+
+bool is_initialized(void);
+bool is_device(int device);
+CUcontext current_context(void); // NULL if there is none
+
+#define REQUIRE_CONTEXT() REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, current_context() != NULL)
+
+// stream.c
+
+// The head of a heap block that describes one piece of queued work. The stream frees it.
+typedef struct work {
+    void (*run)(struct work *self, CUcontext context);
+    uint64_t serial; // its place in the order of submission, over all streams
+    struct work *next;
+} work;
+
+CUresult check_stream(CUstream stream);
+void enqueue(CUstream stream, work *item);
+void run_unstalled_work(void);
+
+// meter.c
+
+typedef enum { UPLOAD, DOWNLOAD, PEER, LOCAL, DIRECTION_COUNT } direction;
+typedef enum { DEVICE_MEMORY, PINNED_MEMORY, MANAGED_MEMORY, RESOURCE_COUNT } resource;
+
+extern int64_t moved_bytes[DIRECTION_COUNT];
+
+// `device` only matters for device memory.
+int64_t available_bytes(resource what, int device);
+CUresult take_bytes(resource what, int device, size_t size);
+void return_bytes(resource what, int device, size_t size);

@@ -1,0 +1,157 @@
+// What all entry points share: being looked up, locked, counted, and failed on request.
+#include <pthread.h>
+
+#include "driver.h"
+
+typedef struct {
+    const char *name;
+    int version;
+    void *function;
+    int64_t calls;
+} entry_point;
+
+#define LIST_ENTRY_POINT(name, version) {#name, version, (void *)fake_##name, 0},
+static entry_point entry_points[] = {GB_CUDA_SYMBOLS(LIST_ENTRY_POINT)};
+
+static struct {
+    bool armed, persistent;
+    const entry_point *target; // NULL for any
+    int64_t calls_to_pass, failures;
+    CUresult error;
+} fault;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static bool forked_after_init;
+
+static void note_fork(void) {
+    forked_after_init = is_initialized();
+}
+
+__attribute__((constructor)) static void watch_for_fork(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+int lock_driver(void) {
+    if (forked_after_init) {
+        violation("called in a child that was forked after cuInit");
+    }
+    return pthread_mutex_lock(&mutex);
+}
+
+void unlock_driver(const int *guard) {
+    (void)guard;
+    pthread_mutex_unlock(&mutex);
+}
+
+void await_change(void) {
+    pthread_cond_wait(&changed, &mutex);
+}
+
+void announce_change(void) {
+    pthread_cond_broadcast(&changed);
+}
+
+static entry_point *find_entry_point(const char *name) {
+    for (int i = 0; i < GB_COUNT_OF(entry_points); i++) {
+        if (strcmp(entry_points[i].name, name) == 0) {
+            return &entry_points[i];
+        }
+    }
+    return NULL;
+}
+
+static entry_point *entry_point_named(const char *name) {
+    entry_point *entry = find_entry_point(name);
+    if (!entry) {
+        violation("there is no function %s", name);
+    }
+    return entry;
+}
+
+EXPORT CUresult cuGetProcAddress_v2(const char *symbol, void **function, int version,
+                                    cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
+    REQUIRE(version <= settings.version);
+    REQUIRE(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
+    const entry_point *entry = find_entry_point(symbol);
+    if (entry && entry->version != version) {
+        violation("%s has the signature of version %d, not %d", symbol, entry->version, version);
+    }
+    *function = entry ? entry->function : NULL;
+    if (status) {
+        *status = entry ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    }
+    return CUDA_SUCCESS;
+}
+
+#define IS(entry, name) ((entry)->function == (void *)fake_##name)
+
+// These only change the calling thread's own state, and do not fail when used in pairs.
+static bool is_infallible(const entry_point *entry) {
+    return IS(entry, cuCtxPopCurrent) || IS(entry, cuThreadExchangeStreamCaptureMode);
+}
+
+static bool is_needed_to_wait(const entry_point *entry) {
+    return IS(entry, cuCtxSynchronize) || IS(entry, cuStreamSynchronize) ||
+           IS(entry, cuEventQuery) || IS(entry, cuCtxPushCurrent);
+}
+
+static CUresult inject_fault(const entry_point *entry) {
+    const bool targeted = fault.target ? fault.target == entry : !is_infallible(entry);
+    if (!fault.armed || !targeted || fault.calls_to_pass-- > 0) {
+        return CUDA_SUCCESS;
+    }
+    fault.armed = fault.persistent;
+    fault.failures++;
+    // A real context that cannot be waited for is dead, and touches no memory afterwards.
+    if (is_needed_to_wait(entry)) {
+        run_unstalled_work();
+    }
+    return fault.error;
+}
+
+CUresult begin_call(const char *function) {
+    entry_point *entry = entry_point_named(function + strlen("fake_"));
+    entry->calls++;
+    REQUIRE_OR(CUDA_ERROR_NOT_INITIALIZED,
+               is_initialized() || IS(entry, cuInit) || IS(entry, cuDriverGetVersion));
+    return inject_fault(entry);
+}
+
+void reset_call_counts(void) {
+    for (int i = 0; i < GB_COUNT_OF(entry_points); i++) {
+        entry_points[i].calls = 0;
+    }
+}
+
+EXPORT int64_t fake_calls(const char *name) {
+    LOCK_SCOPE();
+    if (name) {
+        return entry_point_named(name)->calls;
+    }
+    int64_t total = 0;
+    for (int i = 0; i < GB_COUNT_OF(entry_points); i++) {
+        total += entry_points[i].calls;
+    }
+    return total;
+}
+
+EXPORT void fake_fail(const char *name, int64_t nth, bool persistent, CUresult error) {
+    LOCK_SCOPE();
+    fault.armed = true;
+    fault.persistent = persistent;
+    fault.target = name ? entry_point_named(name) : NULL;
+    fault.calls_to_pass = nth - 1;
+    fault.failures = 0;
+    fault.error = error;
+}
+
+EXPORT void fake_stop_failing(void) {
+    LOCK_SCOPE();
+    fault.armed = false;
+}
+
+EXPORT int64_t fake_failures(void) {
+    LOCK_SCOPE();
+    return fault.failures;
+}

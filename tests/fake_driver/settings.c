@@ -1,0 +1,29 @@
+// The hardware that the stand-in pretends to have, chosen by environment variables.
+#include <stdlib.h>
+
+#include "driver.h"
+
+driver_settings settings;
+
+static int setting(const char *variable, int fallback) {
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : fallback;
+}
+
+__attribute__((constructor)) static void read_settings(void) {
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const bool hidden = visible && !*visible;
+    settings = (driver_settings){
+        .version = setting("FAKE_CUDA_VERSION", 12020), // driver 535, the oldest supported
+        .init_result = setting("FAKE_CUDA_INIT_RESULT", hidden ? CUDA_ERROR_NO_DEVICE : 0),
+        .device_count = (int)gb_min(setting("FAKE_CUDA_DEVICES", MAX_DEVICES), MAX_DEVICES),
+        .architecture = setting("FAKE_CUDA_ARCHITECTURE", 90),
+        .peer_access = setting("FAKE_CUDA_PEER_ACCESS", true),
+        .memory_pools = setting("FAKE_CUDA_MEMORY_POOLS", true),
+        .concurrent_managed_access = setting("FAKE_CUDA_CONCURRENT_MANAGED_ACCESS", true),
+        .alias_registered = setting("FAKE_CUDA_ALIAS_REGISTERED", false),
+        .device_bytes = setting("FAKE_CUDA_DEVICE_MIB", 16384) * GB_MIB,
+        .pinned_bytes = setting("FAKE_CUDA_PINNED_MIB", 16384) * GB_MIB,
+        .managed_bytes = setting("FAKE_CUDA_MANAGED_MIB", 16384) * GB_MIB,
+    };
+}
