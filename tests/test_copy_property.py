@@ -1,0 +1,69 @@
+"""copy gives NumPy's result for random shapes, layouts, dtypes and places, and writes no more."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import (
+    BFLOAT16,
+    NUMBERS,
+    WORDS,
+    KiB,
+    MiB,
+    Twin,
+    check_copy,
+    layouts,
+    places,
+    shapes,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+
+FOREIGN_NUMBERS = [n.newbyteorder() for n in NUMBERS if n.itemsize > 1 and n != BFLOAT16]
+numbers = st.sampled_from([*NUMBERS, *NUMBERS, *FOREIGN_NUMBERS])
+opaque_items = st.sampled_from([*WORDS, *WORDS, "u1", "u2", "V3", "S5", "V6", "V12", "V48", "V100"])
+plain_copies = opaque_items.map(lambda name: (np.dtype(name), np.dtype(name)))
+conversions = st.tuples(numbers, numbers)
+
+
+@st.composite
+def layout_pairs(draw, dtype_pairs, sizes_in_bytes):
+    """The layouts of a dst and of a src that broadcasts to it."""
+    dst_dtype, src_dtype = draw(dtype_pairs)
+    max_size = draw(st.sampled_from(sizes_in_bytes)) // max(dst_dtype.itemsize, src_dtype.itemsize)
+    shape = src_shape = draw(shapes(max_size))
+    if draw(st.sampled_from([False] * 5 + [True])):
+        kept = shape[draw(st.integers(0, len(shape))) :]
+        src_shape = tuple(draw(st.sampled_from([extent, 1])) for extent in kept)
+    return draw(layouts(shape, dst_dtype)), draw(layouts(src_shape, src_dtype))
+
+
+@pytest.mark.parametrize("dtype_pairs", [plain_copies, conversions], ids=["plain", "converting"])
+@pytest.mark.parametrize(
+    ("sizes_in_bytes", "at_least", "share"),
+    [
+        pytest.param([16 * KiB, 200, 2 * KiB, 100 * KiB], 400, 1 / 2, id="small"),
+        pytest.param([300 * KiB, MiB], 80, 1 / 10, id="medium"),
+        pytest.param([3 * MiB, 6 * MiB], 20, 1 / 60, id="large"),
+    ],
+)
+def test_any_layout_to_any_layout(dtype_pairs, sizes_in_bytes, at_least, share):
+    # This test alone grows with the profile, which asks for thousands of examples on a GPU.
+    @settings(max_examples=max(at_least, int(share * settings().max_examples)))
+    @given(layout_pairs(dtype_pairs, sizes_in_bytes), places, places)
+    def check(pair, dst_place, src_place):
+        dst, src = pair
+        check_copy(dst.twin(dst_place), src.twin(src_place))
+
+    check()
+
+
+@settings(max_examples=150)
+@given(st.data(), shapes(5000), st.sampled_from(["u1", "i2", "u4", "i8"]), numbers, places)
+def test_source_with_arbitrary_strides(data, shape, src_dtype, dst_dtype, dst_place):
+    """Sources whose axes do not nest: zero strides, sliding windows, items that share bytes."""
+    strides = [data.draw(st.sampled_from([0, 8]) | st.integers(-40, 40)) for _ in shape]
+    reach = 40 * sum(shape)
+    raw = Twin.random(2 * reach + 8, "u1", "numpy")
+    src = raw.view(lambda array: np.ndarray(shape, src_dtype, array, reach, strides))
+    check_copy(data.draw(layouts(shape, dst_dtype)).twin(dst_place), src)

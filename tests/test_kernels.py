@@ -1,0 +1,137 @@
+"""Small device-to-device copies that reach every kernel and variant, quick under a sanitizer."""
+
+import numpy as np
+import pytest
+from support import NUMBERS, WORDS, Twin, check_copy, copy_models, packed, random_array
+
+import gpubuf as gb
+
+pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+
+each_word = pytest.mark.parametrize("dtype", WORDS)
+
+
+def on_device(shape, dtype, **spacing):
+    return packed(shape, dtype, **spacing).twin("device")
+
+
+def exactly_sized(shape, dtype):
+    """With no guard bytes and in no pool, so that a sanitizer sees an access past its end."""
+    return Twin.random(shape, dtype, "device", shareable=True)
+
+
+@pytest.mark.parametrize("src_start", range(16))
+@pytest.mark.parametrize("dst_start", [0, 5])
+def test_rows_at_every_relative_alignment(dst_start, src_start):
+    dst = on_device((9, 1000), "u1", start=dst_start, row_gap=24)
+    check_copy(dst, on_device((9, 1000), "u1", start=src_start, row_gap=8))
+
+
+@pytest.mark.parametrize("row_bytes", [2, 15, 16, 17, 31, 33, 63, 64, 65, 129, 255, 20_001])
+def test_rows_whose_alignment_changes_from_row_to_row(row_bytes):
+    dst = on_device((3, 19, row_bytes), "u1", start=1, row_gap=3)
+    check_copy(dst[::-1], exactly_sized((3, 20, row_bytes + 5), "u1")[:, 1:, 5:])
+
+
+@each_word
+@pytest.mark.parametrize("step", [-1, 2, -3])
+def test_words_at_a_step(dtype, step):
+    stepped = exactly_sized((7, 3001), dtype)[:, ::step]
+    check_copy(exactly_sized(stepped.model.shape, dtype), stepped)
+    check_copy(stepped, exactly_sized(stepped.model.shape, dtype))
+
+
+@pytest.mark.parametrize("start", [1, 2, 4, 8])
+@pytest.mark.parametrize("dtype", ["u8", "c16", "V3", "V12", "V48"])
+def test_items_made_of_smaller_words(dtype, start):
+    check_copy(on_device((37, 41), dtype, start=start)[:, ::-1], on_device((37, 41), dtype))
+    check_copy(on_device((41, 37), dtype), on_device((37, 41), dtype, start=start).transpose())
+
+
+@each_word
+@pytest.mark.parametrize("src_shape", [(), (300,), (50, 1)], ids=str)
+def test_broadcasts(dtype, src_shape):
+    check_copy(exactly_sized((50, 300), dtype), exactly_sized(src_shape, dtype))
+
+
+TRANSPOSES = [
+    ((256, 128), (1, 0)),
+    ((132, 260), (1, 0)),
+    ((131, 257), (1, 0)),
+    ((17, 13), (1, 0)),
+    ((4000, 2), (1, 0)),
+    ((2, 8192, 3), (0, 2, 1)),
+    ((2, 3, 8192), (0, 2, 1)),
+    ((5003, 3), (1, 0)),
+    ((3, 5003), (1, 0)),
+    ((4, 6000), (1, 0)),
+    ((1024, 19), (1, 0)),
+    ((19, 1021), (1, 0)),
+    ((20, 33, 36), (2, 1, 0)),
+    ((5, 6, 7, 8, 9), (3, 0, 4, 2, 1)),
+    ((2,) * 15, tuple(range(15))[::-1]),
+]
+
+
+@each_word
+@pytest.mark.parametrize(("shape", "axes"), TRANSPOSES, ids=str)
+def test_tiles(dtype, shape, axes):
+    src = exactly_sized(shape, dtype).transpose(axes)
+    check_copy(exactly_sized(src.model.shape, dtype), src)
+
+
+@each_word
+@pytest.mark.parametrize(
+    "index", [np.s_[4:-4, 4:-4], np.s_[1:-3, 1:-3], np.s_[::-1, ::-1], np.s_[::2, ::2]], ids=str
+)
+def test_tiles_of_views(dtype, index):
+    view = exactly_sized((136, 200), dtype)[index].transpose()
+    check_copy(exactly_sized(view.model.shape, dtype), view)
+    check_copy(view, exactly_sized(view.model.shape, dtype))
+
+
+# Each number type once as the source and once as the destination, then in the other byte order.
+CONVERSIONS = [
+    *zip(NUMBERS, NUMBERS[4:] + NUMBERS[:4], strict=True),
+    *[("f4", "u1"), ("f4", "f8"), ("f4", ">f4"), (">i2", "f8"), (">c16", ">c8")],
+]
+each_conversion = pytest.mark.parametrize(("dst_dtype", "src_dtype"), CONVERSIONS, ids=str)
+
+
+@each_conversion
+@pytest.mark.parametrize("start", [0, 1], ids=["aligned", "unaligned"])
+def test_converted_items(dst_dtype, src_dtype, start):
+    check_copy(on_device((5003,), dst_dtype, start=start), exactly_sized(5003, src_dtype))
+    check_copy(
+        exactly_sized((7, 300), dst_dtype), on_device((7, 600), src_dtype, start=start)[:, ::-2]
+    )
+
+
+@each_conversion
+@pytest.mark.parametrize("shape", [(131, 140), (4001, 3), (3, 4001)], ids=str)
+def test_converted_tiles(dst_dtype, src_dtype, shape):
+    check_copy(exactly_sized(shape[::-1], dst_dtype), exactly_sized(shape, src_dtype).transpose())
+
+
+@pytest.mark.parametrize("dtype", [*WORDS, "V3"])
+@pytest.mark.parametrize("start", [0, 3], ids=["aligned", "unaligned"])
+@pytest.mark.parametrize("index", [..., np.s_[1:-1, 1:-1], np.s_[:, ::2], np.s_[:, 2:5]], ids=str)
+def test_fills(dtype, start, index):
+    dst = on_device((19, 301), dtype, start=start)[index]
+    dst.actual[...] = dst.model[...] = random_array((), dtype)
+    dst.check()
+
+
+@pytest.mark.parametrize(
+    ("dst_dtype", "src_dtype"), [*zip(WORDS, WORDS, strict=True), ("f4", "u1"), (">i2", "f8")]
+)
+@pytest.mark.parametrize(
+    "index", [..., np.s_[1:, 1:, 1:], np.s_[::-1, ::2, ::-3], np.s_[0, 0, :1]], ids=str
+)
+def test_batches(dst_dtype, src_dtype, index):
+    dst, src = (exactly_sized((12, 4, 6, 101), dtype) for dtype in (dst_dtype, src_dtype))
+    pairs = [(dst[piece][index], src[5 * piece % 12][index]) for piece in range(12)]
+    gb.copy_many([(to.actual, source.actual) for to, source in pairs], casting="unsafe")
+    for pair in pairs:
+        copy_models(*pair)
+    dst.check()
