@@ -6,6 +6,7 @@ import json
 import platform
 import re
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import gpubuf as gb
@@ -65,6 +66,23 @@ def _describe_machine(device, libraries):
     }
 
 
+def _run(rows, libraries, driver, machine, options):
+    """Print each row as it finishes, and return the Outcomes."""
+    largest = max(operand.parent_nbytes for row in rows for operand in row.work.operands)
+    memory = HostMemory(largest, options.cold * MIB)
+    ceilings = measure_ceilings(memory, driver, Schedule(options.budget / 1e3))
+    schedule = Schedule(options.budget / 1e3, options.pause / 1e3)
+    print(report.heading(machine, ceilings), flush=True)
+    outcomes = []
+    for row in rows:
+        outcomes.append(run_row(row, libraries, memory, ceilings, schedule))
+        print(report.row_line(outcomes[-1]), flush=True)
+        if options.json:  # After every row, so that a run that is cut short leaves its figures.
+            document = report.as_json(machine, ceilings, outcomes)
+            options.json.write_text(json.dumps(document, indent=1) + "\n")
+    return outcomes
+
+
 def main(arguments=None, groups=GROUPS):
     """Return 1 if gpubuf failed any row, else 0. A peer's failure is only reported."""
     options, rows = _parse(arguments, groups)
@@ -79,19 +97,8 @@ def main(arguments=None, groups=GROUPS):
     machine = _describe_machine(device, libraries) | missing
     if options.pause:
         machine["Pause before each call"] = f"{options.pause:g} ms"
-
-    largest = max(operand.parent_nbytes for row in rows for operand in row.work.operands)
-    memory = HostMemory(largest, options.cold * MIB)
-    ceilings = measure_ceilings(memory, driver, Schedule(options.budget / 1e3))
-    schedule = Schedule(options.budget / 1e3, options.pause / 1e3)
-    print(report.heading(machine, ceilings), flush=True)
-    outcomes = []
-    for row in rows:
-        outcomes.append(run_row(row, libraries, memory, ceilings, schedule))
-        print(report.row_line(outcomes[-1]), flush=True)
-        if options.json:  # After every row, so that a run that is cut short leaves its figures.
-            document = report.as_json(machine, ceilings, outcomes)
-            options.json.write_text(json.dumps(document, indent=1) + "\n")
+    with driver or nullcontext():
+        outcomes = _run(rows, libraries, driver, machine, options)
     print(report.summary(outcomes))
     print(f"- The run took {time.perf_counter() - start:.0f} s")
     return int(any(outcome.seconds(OURS) is None for outcome in outcomes))
