@@ -61,8 +61,8 @@ class Compiler:
         program = ctypes.c_void_p()
         text = (sources / "backend/kernels.cu").read_bytes()
         self._call("CreateProgram", ctypes.byref(program), text, b"kernels.cu", 0, None, None)
-        flags = [os.fsencode(flag) for flag in (f"-arch={target}", "-std=c++17", f"-I{sources}")]
-        options = (ctypes.c_char_p * len(flags))(*flags)
+        flags = [f"-arch={target}", "-std=c++17", "-default-device", f"-I{sources}"]
+        options = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
         try:
             if self._nvrtc.nvrtcCompileProgram(program, len(flags), options):
                 raise RuntimeError(self._output(program, "ProgramLog").decode())

@@ -4,12 +4,12 @@
 
 #include "common/element.h"
 
-#define GB_KERNELS(X) \
+#define GB_KERNELS(X)                         \
     X(gb_copy_rows)     /* gb_strided_args */ \
     X(gb_copy_words)    /* gb_strided_args */ \
     X(gb_convert_items) /* gb_strided_args */ \
-    X(gb_copy_batch)    /* gb_batch_args */ \
-    X(gb_copy_tiles)    /* gb_tile_args */ \
+    X(gb_copy_batch)    /* gb_batch_args */   \
+    X(gb_copy_tiles)    /* gb_tile_args */    \
     X(gb_convert_tiles) /* gb_tile_args */
 
 enum {

@@ -7,12 +7,26 @@
 
 #include "common/prelude.h"
 
-#define GB_NUMBERS(X) \
-    X(GB_BOOL) X(GB_UINT8) X(GB_INT8) X(GB_UINT16) X(GB_INT16) X(GB_FLOAT16) X(GB_BFLOAT16) \
-    X(GB_UINT32) X(GB_INT32) X(GB_FLOAT32) X(GB_UINT64) X(GB_INT64) X(GB_FLOAT64) \
-    X(GB_COMPLEX64) X(GB_COMPLEX128)
-
 // In order of size.
+#define GB_NUMBERS_WITH(X, argument) \
+    X(argument, GB_BOOL)             \
+    X(argument, GB_UINT8)            \
+    X(argument, GB_INT8)             \
+    X(argument, GB_UINT16)           \
+    X(argument, GB_INT16)            \
+    X(argument, GB_FLOAT16)          \
+    X(argument, GB_BFLOAT16)         \
+    X(argument, GB_UINT32)           \
+    X(argument, GB_INT32)            \
+    X(argument, GB_FLOAT32)          \
+    X(argument, GB_UINT64)           \
+    X(argument, GB_INT64)            \
+    X(argument, GB_FLOAT64)          \
+    X(argument, GB_COMPLEX64)        \
+    X(argument, GB_COMPLEX128)
+#define GB_APPLY(X, number) X(number)
+#define GB_NUMBERS(X) GB_NUMBERS_WITH(GB_APPLY, X)
+
 #define GB_ENUMERATOR(name) name,
 typedef enum { GB_NUMBERS(GB_ENUMERATOR) } gb_number;
 
@@ -46,10 +60,10 @@ GB_INLINE int gb_number_size(int number) {
 }
 
 #define GB_DEFINE_BIT_CAST(name, To, From) \
-    GB_INLINE To name(From from) { \
-        To to; \
-        memcpy(&to, &from, sizeof to); \
-        return to; \
+    GB_INLINE To name(From from) {         \
+        To to;                             \
+        memcpy(&to, &from, sizeof to);     \
+        return to;                         \
     }
 GB_DEFINE_BIT_CAST(gb_float_of, float, uint32_t)
 GB_DEFINE_BIT_CAST(gb_double_of, double, uint64_t)
@@ -133,15 +147,15 @@ GB_INLINE gb_value gb_decode(int number, gb_bits bits) {
     }
 }
 
-#define GB_DEFINE_TO_REAL(name, Real) \
-    GB_INLINE Real name(gb_value value) { \
-        switch (value.form) { \
+#define GB_DEFINE_TO_REAL(name, Real)                          \
+    GB_INLINE Real name(gb_value value) {                      \
+        switch (value.form) {                                  \
         case GB_AS_INT32: return (Real)(int32_t)value.integer; \
         case GB_AS_INT64: return (Real)(int64_t)value.integer; \
-        case GB_AS_UINT64: return (Real)value.integer; \
-        case GB_AS_FLOAT: return (Real)value.single; \
-        default: return (Real)value.real; \
-        } \
+        case GB_AS_UINT64: return (Real)value.integer;         \
+        case GB_AS_FLOAT: return (Real)value.single;           \
+        default: return (Real)value.real;                      \
+        }                                                      \
     }
 GB_DEFINE_TO_REAL(gb_to_float, float)
 GB_DEFINE_TO_REAL(gb_to_double, double)

@@ -1,0 +1,149 @@
+// All that the core knows about devices. Every call is thread-safe.
+#pragma once
+
+#include "backend/kernel_args.h"
+#include "common/status.h"
+
+enum {
+    GB_MAX_GPUS = 64,
+    GB_MAX_DEVICES = GB_MAX_GPUS + 1, // the last one is the CPU
+    GB_BLOCK_ALIGNMENT = 256,         // of all that a backend allocates
+};
+#define GB_HUGE_PAGE (2 * GB_MIB)
+
+typedef enum {
+    GB_HEAP_DEVICE,
+    GB_HEAP_SHAREABLE, // device memory from outside any pool, which IPC and MPI can use
+    GB_HEAP_PINNED,
+    GB_HEAP_MANAGED,
+    GB_HEAP_HOST,
+    GB_HEAP_COUNT,
+} gb_heap;
+
+typedef enum { GB_READ_MOSTLY, GB_PREFERRED_LOCATION, GB_ACCESSED_BY } gb_advice;
+
+// A range of addresses, on the host or on a device: they share one address space.
+typedef struct {
+    uintptr_t start;
+    int64_t size;
+} gb_range;
+
+typedef struct gb_device gb_device;
+
+typedef struct {
+    gb_status (*allocate)(const gb_device *, gb_heap, int64_t size, uintptr_t *out_start);
+    // Nothing may be using the block.
+    gb_status (*release)(const gb_device *, gb_heap, gb_range block);
+    // Hands back what the backend itself holds on to.
+    gb_status (*trim)(const gb_device *);
+    // Waits for all work on the device, whoever queued it.
+    gb_status (*wait)(const gb_device *);
+    gb_status (*free_bytes)(const gb_device *, int64_t *out_bytes);
+    gb_status (*prefetch)(const gb_device *, gb_range managed, const gb_device *to);
+    gb_status (*advise)(const gb_device *, gb_range managed, gb_advice, const gb_device *about,
+                        bool enable);
+} gb_backend;
+
+struct gb_device {
+    const gb_backend *backend;
+    int index; // a GPU's ordinal; below GB_MAX_DEVICES
+    char id[16];
+    char name[256];
+    int64_t memory_bytes;
+    bool has_pool;  // so releasing from GB_HEAP_DEVICE never blocks
+    bool maps_host; // kernels can address pinned memory
+    bool has_managed;
+    bool concurrent_managed; // the host may touch managed memory while kernels run
+    int64_t max_pitch;
+};
+
+// Keeps every heap in ordinary memory. Blocks of a huge page or more are aligned to one.
+const gb_device *gb_cpu(void);
+
+GB_INLINE bool gb_is_gpu(const gb_device *device) {
+    return device->index < GB_MAX_GPUS;
+}
+
+// Finding GPUs
+
+// Starts the driver at the first call. No driver, or no visible GPU, is a count of 0.
+gb_status gb_gpu_count(int *out_count);
+// The following need a successful gb_gpu_count.
+const gb_device *gb_gpu(int ordinal);
+// The ordinal of this thread's current context, or 0 without one.
+int gb_gpu_current(void);
+// Which driver was found, or why none is used.
+const char *gb_gpu_summary(void);
+
+// Whether this process has started the driver and found a GPU. Starts nothing.
+bool gb_gpu_in_use(void);
+
+// Memory
+
+gb_status gb_gpu_lock_pages(const gb_device *, gb_range);
+gb_status gb_gpu_unlock_pages(const gb_device *, gb_range);
+// The address at which kernels see pinned memory.
+gb_status gb_gpu_mapped_address(const gb_device *, uintptr_t host, uintptr_t *out_address);
+// Lets `reader` reach the memory of `owner`, if the hardware can.
+gb_status gb_gpu_connect(const gb_device *reader, const gb_device *owner, bool *out_connected);
+
+// What the driver knows about an address that the host can reach.
+typedef struct {
+    const gb_device *device; // NULL for ordinary memory, and then the rest is unset
+    bool managed;            // or else page-locked
+    gb_range block;
+} gb_pointer_info;
+
+gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info);
+
+// Queuing work. These calls are made inside GB_ENTER, for the device that owns the stream.
+
+typedef struct {
+    bool entered;
+    int capture_mode;
+} gb_gpu_scope;
+
+gb_status gb_gpu_enter(const gb_device *, gb_gpu_scope *scope);
+void gb_gpu_leave(gb_gpu_scope *scope);
+
+// Makes the device current until the end of the enclosing block.
+#define GB_ENTER(device)                              \
+    GB_SCOPED(gb_gpu_leave) gb_gpu_scope scope = {0}; \
+    GB_TRY(gb_gpu_enter(device, &scope))
+
+typedef struct CUstream_st *gb_stream;
+typedef struct CUevent_st *gb_event;
+
+typedef enum { GB_TO_DEVICE, GB_TO_HOST, GB_ON_DEVICE } gb_direction;
+
+// A box of bytes for the copy engine. Pitches are at least `width`; heights are at least `rows`.
+typedef struct {
+    gb_direction direction;
+    int64_t width, rows, planes;
+    struct {
+        uintptr_t start;
+        int64_t pitch, height;
+    } dst, src;
+} gb_dma_box;
+
+#define GB_KERNEL_ID(name) name##_id,
+typedef enum { GB_KERNELS(GB_KERNEL_ID) GB_KERNEL_COUNT } gb_kernel;
+
+typedef struct {
+    gb_kernel kernel;
+    uint32_t blocks, shared_bytes;
+    union {
+        gb_strided_args strided;
+        gb_batch_args batch;
+        gb_tile_args tiles;
+    } args;
+} gb_launch;
+
+// Streams and events last as long as the process.
+gb_status gb_stream_create(gb_stream *out_stream);
+gb_status gb_stream_transfer(gb_stream, const gb_dma_box *);
+gb_status gb_stream_launch(const gb_device *, gb_stream, gb_launch *);
+gb_status gb_stream_wait(gb_stream);
+gb_status gb_event_create(gb_event *out_event);
+gb_status gb_event_record(gb_event, gb_stream);
+gb_status gb_event_poll(gb_event, bool *out_done);

@@ -1,0 +1,100 @@
+// The cpu backend: ordinary memory, and nothing to wait for.
+#include "backend/backend.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static int64_t page_bytes(void) {
+    return sysconf(_SC_PAGESIZE);
+}
+
+// Huge pages make the first touch, page-locking and release many times cheaper.
+static void *map_huge_pages(int64_t size) {
+    const int64_t length = gb_round_up(size, page_bytes());
+    char *mapping = mmap(NULL, length + GB_HUGE_PAGE, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        return NULL;
+    }
+    const int64_t lead = (int64_t)(-(uintptr_t)mapping % GB_HUGE_PAGE);
+    if (lead > 0) {
+        munmap(mapping, lead);
+    }
+    munmap(mapping + lead + length, GB_HUGE_PAGE - lead);
+    madvise(mapping + lead, length, MADV_HUGEPAGE);
+    return mapping + lead;
+}
+
+static gb_status allocate(const gb_device *device, gb_heap heap, int64_t size,
+                          uintptr_t *out_start) {
+    (void)device, (void)heap;
+    void *start = size >= GB_HUGE_PAGE
+                      ? map_huge_pages(size)
+                      : aligned_alloc(GB_BLOCK_ALIGNMENT, gb_round_up(size, GB_BLOCK_ALIGNMENT));
+    *out_start = (uintptr_t)start;
+    return start ? GB_OK : GB_FAIL_NO_HOST_MEMORY();
+}
+
+static gb_status release(const gb_device *device, gb_heap heap, gb_range block) {
+    (void)device, (void)heap;
+    if (block.size >= GB_HUGE_PAGE) {
+        munmap((void *)block.start, block.size);
+    } else {
+        free((void *)block.start);
+    }
+    return GB_OK;
+}
+
+static gb_status do_nothing(const gb_device *device) {
+    (void)device;
+    return GB_OK;
+}
+
+static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
+    (void)device;
+    *out_bytes = sysconf(_SC_AVPHYS_PAGES) * page_bytes();
+    return GB_OK;
+}
+
+static gb_status prefetch(const gb_device *device, gb_range managed, const gb_device *to) {
+    (void)device, (void)managed, (void)to;
+    return GB_OK;
+}
+
+static gb_status advise(const gb_device *device, gb_range managed, gb_advice advice,
+                        const gb_device *about, bool enable) {
+    (void)device, (void)managed, (void)advice, (void)about, (void)enable;
+    return GB_OK;
+}
+
+static const gb_backend backend = {
+    .allocate = allocate,
+    .release = release,
+    .trim = do_nothing,
+    .wait = do_nothing,
+    .free_bytes = free_bytes,
+    .prefetch = prefetch,
+    .advise = advise,
+};
+
+static gb_device cpu = {
+    .backend = &backend,
+    .index = GB_MAX_GPUS,
+    .id = "cpu",
+    .name = "host",
+    .maps_host = true,
+    .has_managed = true,
+    .concurrent_managed = true,
+};
+
+static void measure_memory(void) {
+    cpu.memory_bytes = sysconf(_SC_PHYS_PAGES) * page_bytes();
+}
+
+const gb_device *gb_cpu(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, measure_memory);
+    return &cpu;
+}

@@ -1,0 +1,219 @@
+// Opening the driver, finding the GPUs, and making one current.
+#include "backend/cuda_driver.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+enum { OLDEST_DRIVER = 12010 }; // the first to load our kernels
+
+gb_cuda_functions gb_cuda;
+
+static gb_cuda_gpu gpus[GB_MAX_GPUS];
+static atomic_int gpu_count;
+static gb_status start_status;
+static char summary[GB_MESSAGE_BYTES]; // or the message of a failed start
+static bool forked;
+
+gb_status gb_cuda_failure(const char *call, CUresult result) {
+    const char *name = NULL;
+    const char *meaning = NULL;
+    gb_cuda.cuGetErrorName_entry(result, &name);
+    gb_cuda.cuGetErrorString_entry(result, &meaning);
+    return GB_FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? GB_OUT_OF_MEMORY : GB_DEVICE_FAILED,
+                   "%s failed with %s (%d): %s", call, name ? name : "an unknown error",
+                   (int)result, meaning ? meaning : "no description");
+}
+
+static gb_status resolve_functions(void *library) {
+#define SYMBOL(name, version) {#name, version, (void **)&gb_cuda.name##_entry},
+    static const struct {
+        const char *name;
+        int version;
+        void **entry;
+    } symbols[] = {GB_CUDA_SYMBOLS(SYMBOL)};
+
+    PFN_cuGetProcAddress_v12000 look_up = NULL;
+    *(void **)&look_up = dlsym(library, "cuGetProcAddress_v2");
+    if (!look_up) {
+        return GB_FAIL(GB_DEVICE_FAILED,
+                       "the NVIDIA driver predates CUDA 12; gpubuf needs 535 or later");
+    }
+    for (int i = 0; i < GB_COUNT_OF(symbols); i++) {
+        const CUresult result = look_up(symbols[i].name, symbols[i].entry, symbols[i].version,
+                                        CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
+        if (result != CUDA_SUCCESS || !*symbols[i].entry) {
+            return GB_FAIL(GB_DEVICE_FAILED,
+                           "cuGetProcAddress found no %s in the NVIDIA driver (error %d)",
+                           symbols[i].name, (int)result);
+        }
+    }
+    return GB_OK;
+}
+
+static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
+    enum { MAJOR, MINOR, POOLS, MAPS_HOST, MANAGED, CONCURRENT, MAX_PITCH, ATTRIBUTE_COUNT };
+    static const CUdevice_attribute attributes[ATTRIBUTE_COUNT] = {
+        [MAJOR] = CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+        [MINOR] = CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        [POOLS] = CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+        [MAPS_HOST] = CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY,
+        [MANAGED] = CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY,
+        [CONCURRENT] = CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
+        [MAX_PITCH] = CU_DEVICE_ATTRIBUTE_MAX_PITCH,
+    };
+    int values[ATTRIBUTE_COUNT];
+    size_t memory_bytes = 0;
+    GB_TRY(GB_CUDA(cuDeviceGet, &gpu->handle, ordinal));
+    GB_TRY(GB_CUDA(cuDeviceTotalMem, &memory_bytes, gpu->handle));
+    for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
+        GB_TRY(GB_CUDA(cuDeviceGetAttribute, &values[i], attributes[i], gpu->handle));
+    }
+    gpu->device = (gb_device){
+        .backend = &gb_cuda_backend,
+        .index = ordinal,
+        .memory_bytes = (int64_t)memory_bytes,
+        .has_pool = values[POOLS],
+        .maps_host = values[MAPS_HOST],
+        .has_managed = values[MANAGED],
+        .concurrent_managed = values[CONCURRENT],
+        .max_pitch = values[MAX_PITCH],
+    };
+    gpu->architecture = values[MAJOR] * 10 + values[MINOR];
+    pthread_mutex_init(&gpu->setup_lock, NULL);
+    (void)snprintf(gpu->device.id, sizeof gpu->device.id, "cuda:%d", ordinal);
+    return GB_CUDA(cuDeviceGetName, gpu->device.name, sizeof gpu->device.name, gpu->handle);
+}
+
+static void note_fork(void) {
+    forked = true;
+}
+
+// Leaves the summary in this thread's message, whether it succeeds or not.
+static gb_status find_gpus(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    if (!library) {
+        gb_set_message("no NVIDIA driver: %s", dlerror()); // NOLINT(concurrency-mt-unsafe)
+        return GB_OK;
+    }
+    GB_TRY(resolve_functions(library));
+    const CUresult started = gb_cuda.cuInit_entry(0);
+    if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) {
+        gb_set_message(started == CUDA_ERROR_NO_DEVICE
+                           ? "the NVIDIA driver sees no GPU"
+                           : "no NVIDIA driver: libcuda.so.1 is a stub");
+        return GB_OK;
+    }
+    GB_TRY(gb_cuda_check("cuInit", started));
+    pthread_atfork(NULL, NULL, note_fork);
+
+    int version = 0;
+    int count = 0;
+    GB_TRY(GB_CUDA(cuDriverGetVersion, &version));
+    const int major = version / 1000;
+    const int minor = version % 1000 / 10;
+    if (version < OLDEST_DRIVER) {
+        return GB_FAIL(GB_DEVICE_FAILED,
+                       "the NVIDIA driver is for CUDA %d.%d; gpubuf needs 535 or later", major,
+                       minor);
+    }
+    GB_TRY(GB_CUDA(cuDeviceGetCount, &count));
+    count = (int)gb_min(count, GB_MAX_GPUS);
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        GB_TRY(describe(&gpus[ordinal], ordinal));
+    }
+    gpu_count = count;
+    gb_set_message("NVIDIA driver for CUDA %d.%d", major, minor);
+    return GB_OK;
+}
+
+static void start(void) {
+    start_status = find_gpus();
+    (void)snprintf(summary, sizeof summary, "%s", gb_message());
+}
+
+static gb_status refuse_forked_child(void) {
+    return forked ? GB_FAIL(GB_DEVICE_FAILED,
+                            "CUDA cannot be used after fork once the parent has started it; "
+                            "start child processes with the 'spawn' method")
+                  : GB_OK;
+}
+
+gb_status gb_gpu_count(int *out_count) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    GB_TRY(refuse_forked_child());
+    pthread_once(&once, start);
+    *out_count = gpu_count;
+    return start_status == GB_OK ? GB_OK : GB_FAIL(GB_DEVICE_FAILED, "%s", summary);
+}
+
+const gb_device *gb_gpu(int ordinal) {
+    return &gpus[ordinal].device;
+}
+
+int gb_gpu_current(void) {
+    CUdevice current = 0;
+    if (gpu_count > 1 && gb_cuda.cuCtxGetDevice_entry(&current) == CUDA_SUCCESS) {
+        for (int ordinal = 0; ordinal < gpu_count; ordinal++) {
+            if (gpus[ordinal].handle == current) {
+                return ordinal;
+            }
+        }
+    }
+    return 0;
+}
+
+const char *gb_gpu_summary(void) {
+    return summary;
+}
+
+bool gb_gpu_in_use(void) {
+    return gpu_count > 0 && !forked;
+}
+
+bool gb_cuda_forked(void) {
+    return forked;
+}
+
+gb_cuda_gpu *gb_cuda_gpu_of(const gb_device *device) {
+    return &gpus[device->index];
+}
+
+gb_status gb_cuda_set_up(gb_cuda_gpu *gpu, gb_cuda_ready *ready,
+                         gb_status (*set_up)(gb_cuda_gpu *)) {
+    if (*ready) {
+        return GB_OK;
+    }
+    pthread_mutex_lock(&gpu->setup_lock);
+    const gb_status status = *ready ? GB_OK : set_up(gpu);
+    *ready = status == GB_OK;
+    pthread_mutex_unlock(&gpu->setup_lock);
+    return status;
+}
+
+static gb_status retain_context(gb_cuda_gpu *gpu) {
+    return GB_CUDA(cuDevicePrimaryCtxRetain, &gpu->context, gpu->handle);
+}
+
+gb_status gb_gpu_enter(const gb_device *device, gb_gpu_scope *scope) {
+    gb_cuda_gpu *gpu = gb_cuda_gpu_of(device);
+    GB_TRY(refuse_forked_child());
+    GB_TRY(gb_cuda_set_up(gpu, &gpu->context_ready, retain_context));
+    GB_TRY(GB_CUDA(cuCtxPushCurrent, gpu->context));
+    // Our streams are never captured, so our calls need not spoil another library's capture.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    const gb_status status = GB_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
+    *scope = (gb_gpu_scope){.entered = true, .capture_mode = status == GB_OK ? (int)mode : -1};
+    return status;
+}
+
+void gb_gpu_leave(gb_gpu_scope *scope) {
+    if (!scope->entered) {
+        return;
+    }
+    if (scope->capture_mode >= 0) {
+        CUstreamCaptureMode mode = (CUstreamCaptureMode)scope->capture_mode;
+        gb_cuda.cuThreadExchangeStreamCaptureMode_entry(&mode);
+    }
+    CUcontext ours = NULL;
+    gb_cuda.cuCtxPopCurrent_entry(&ours);
+}

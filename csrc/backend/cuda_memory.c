@@ -1,0 +1,231 @@
+// The cuda backend's memory: allocation, page-locking, managed hints and peer access.
+#include "backend/cuda_driver.h"
+
+static CUmemLocation location_of(const gb_device *device) {
+    return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->index};
+}
+
+// The pool is private because the settings of the default one belong to the whole process.
+static gb_status create_pool(gb_cuda_gpu *gpu) {
+    if (!gpu->memory_stream) {
+        GB_TRY(gb_stream_create(&gpu->memory_stream));
+    }
+    if (!gpu->device.has_pool) {
+        return GB_OK;
+    }
+    if (!gpu->pool) {
+        const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                           .location = location_of(&gpu->device)};
+        GB_TRY(GB_CUDA(cuMemPoolCreate, &gpu->pool, &properties));
+    }
+    // While the pool is larger than this, each wait hands its idle memory back to the system.
+    cuuint64_t kept_bytes = gpu->device.memory_bytes / 4;
+    return GB_CUDA(cuMemPoolSetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+                   &kept_bytes);
+}
+
+static gb_status set_up_pool(gb_cuda_gpu *gpu) {
+    return gb_cuda_set_up(gpu, &gpu->pool_ready, create_pool);
+}
+
+static gb_status allocate_from_pool(gb_cuda_gpu *gpu, int64_t size, CUdeviceptr *out_start) {
+    GB_TRY(set_up_pool(gpu));
+    GB_TRY(GB_CUDA(cuMemAllocFromPoolAsync, out_start, size, gpu->pool, gpu->memory_stream));
+    // Only after this wait may other streams use the block.
+    const gb_status status = gb_stream_wait(gpu->memory_stream);
+    if (status != GB_OK) {
+        gb_cuda.cuMemFreeAsync_entry(*out_start, gpu->memory_stream);
+    }
+    return status;
+}
+
+static gb_status allocate(const gb_device *device, gb_heap heap, int64_t size,
+                          uintptr_t *out_start) {
+    GB_ENTER(device);
+    if (heap == GB_HEAP_PINNED) {
+        void *host = NULL;
+        const unsigned flags =
+            CU_MEMHOSTALLOC_PORTABLE | (device->maps_host ? CU_MEMHOSTALLOC_DEVICEMAP : 0);
+        GB_TRY(GB_CUDA(cuMemHostAlloc, &host, size, flags));
+        *out_start = (uintptr_t)host;
+        return GB_OK;
+    }
+    CUdeviceptr start = 0;
+    if (heap == GB_HEAP_MANAGED) {
+        GB_TRY(GB_CUDA(cuMemAllocManaged, &start, size, CU_MEM_ATTACH_GLOBAL));
+    } else if (heap == GB_HEAP_DEVICE && device->has_pool) {
+        GB_TRY(allocate_from_pool(gb_cuda_gpu_of(device), size, &start));
+    } else {
+        GB_TRY(GB_CUDA(cuMemAlloc, &start, size));
+    }
+    *out_start = start;
+    return GB_OK;
+}
+
+static gb_status release(const gb_device *device, gb_heap heap, gb_range block) {
+    if (gb_cuda_forked()) {
+        return GB_OK; // the block is the parent's
+    }
+    GB_ENTER(device);
+    if (heap == GB_HEAP_PINNED) {
+        return GB_CUDA(cuMemFreeHost, (void *)block.start);
+    }
+    if (heap == GB_HEAP_DEVICE && device->has_pool) {
+        return GB_CUDA(cuMemFreeAsync, block.start, gb_cuda_gpu_of(device)->memory_stream);
+    }
+    return GB_CUDA(cuMemFree, block.start);
+}
+
+static gb_status trim(const gb_device *device) {
+    gb_cuda_gpu *gpu = gb_cuda_gpu_of(device);
+    if (gb_cuda_forked() || !gpu->pool_ready || !device->has_pool) {
+        return GB_OK;
+    }
+    GB_ENTER(device);
+    // Trimming skips the frees that the host has not seen complete.
+    GB_TRY(gb_stream_wait(gpu->memory_stream));
+    return GB_CUDA(cuMemPoolTrimTo, gpu->pool, 0);
+}
+
+static gb_status wait_for_device(const gb_device *device) {
+    GB_ENTER(device);
+    return gb_cuda_check("cuCtxSynchronize", gb_cuda.cuCtxSynchronize_entry());
+}
+
+static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
+    GB_ENTER(device);
+    size_t available = 0;
+    size_t total = 0;
+    GB_TRY(GB_CUDA(cuMemGetInfo, &available, &total));
+    *out_bytes = (int64_t)available;
+    return GB_OK;
+}
+
+static CUdevice handle_of(const gb_device *device) {
+    return gb_is_gpu(device) ? gb_cuda_gpu_of(device)->handle : CU_DEVICE_CPU;
+}
+
+// Without concurrent access the driver moves managed memory by itself, and refuses hints.
+static bool takes_hints(const gb_device *device, const gb_device *target) {
+    return device->concurrent_managed && target->concurrent_managed;
+}
+
+static gb_status prefetch(const gb_device *device, gb_range managed, const gb_device *to) {
+    if (!takes_hints(device, to)) {
+        return GB_OK;
+    }
+    gb_cuda_gpu *gpu = gb_cuda_gpu_of(device);
+    GB_ENTER(device);
+    GB_TRY(set_up_pool(gpu));
+    GB_TRY(GB_CUDA(cuMemPrefetchAsync, managed.start, managed.size, handle_of(to),
+                   gpu->memory_stream));
+    return gb_stream_wait(gpu->memory_stream);
+}
+
+static gb_status advise(const gb_device *device, gb_range managed, gb_advice advice,
+                        const gb_device *about, bool enable) {
+    static const CUmem_advise codes[][2] = {
+        [GB_READ_MOSTLY] = {CU_MEM_ADVISE_UNSET_READ_MOSTLY, CU_MEM_ADVISE_SET_READ_MOSTLY},
+        [GB_PREFERRED_LOCATION] = {CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION,
+                                   CU_MEM_ADVISE_SET_PREFERRED_LOCATION},
+        [GB_ACCESSED_BY] = {CU_MEM_ADVISE_UNSET_ACCESSED_BY, CU_MEM_ADVISE_SET_ACCESSED_BY},
+    };
+    if (!takes_hints(device, about)) {
+        return GB_OK;
+    }
+    GB_ENTER(device);
+    return GB_CUDA(cuMemAdvise, managed.start, managed.size, codes[advice][enable],
+                   handle_of(about));
+}
+
+const gb_backend gb_cuda_backend = {
+    .allocate = allocate,
+    .release = release,
+    .trim = trim,
+    .wait = wait_for_device,
+    .free_bytes = free_bytes,
+    .prefetch = prefetch,
+    .advise = advise,
+};
+
+gb_status gb_gpu_lock_pages(const gb_device *device, gb_range pages) {
+    GB_ENTER(device);
+    const unsigned flags =
+        CU_MEMHOSTREGISTER_PORTABLE | (device->maps_host ? CU_MEMHOSTREGISTER_DEVICEMAP : 0);
+    return GB_CUDA(cuMemHostRegister, (void *)pages.start, pages.size, flags);
+}
+
+gb_status gb_gpu_unlock_pages(const gb_device *device, gb_range pages) {
+    if (gb_cuda_forked()) {
+        return GB_OK; // only the parent's pages are locked
+    }
+    GB_ENTER(device);
+    return GB_CUDA(cuMemHostUnregister, (void *)pages.start);
+}
+
+gb_status gb_gpu_mapped_address(const gb_device *device, uintptr_t host, uintptr_t *out_address) {
+    GB_ENTER(device);
+    CUdeviceptr address = 0;
+    GB_TRY(GB_CUDA(cuMemHostGetDevicePointer, &address, (void *)host, 0));
+    *out_address = address;
+    return GB_OK;
+}
+
+static gb_status context_and_pool(gb_cuda_gpu *gpu) {
+    GB_ENTER(&gpu->device);
+    return set_up_pool(gpu);
+}
+
+// Safe to repeat, so threads that race here need no lock.
+static gb_status enable_peer_access(const gb_device *reader, gb_cuda_gpu *owner) {
+    GB_TRY(context_and_pool(owner));
+    GB_ENTER(reader);
+    const CUresult enabled = gb_cuda.cuCtxEnablePeerAccess_entry(owner->context, 0);
+    if (enabled != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) {
+        GB_TRY(gb_cuda_check("cuCtxEnablePeerAccess", enabled));
+    }
+    const CUmemAccessDesc access = {location_of(reader), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return owner->device.has_pool ? GB_CUDA(cuMemPoolSetAccess, owner->pool, &access, 1) : GB_OK;
+}
+
+gb_status gb_gpu_connect(const gb_device *reader, const gb_device *owner, bool *out_connected) {
+    gb_cuda_gpu *gpu = gb_cuda_gpu_of(owner);
+    const uint64_t bit = (uint64_t)1 << reader->index;
+    if (!(gpu->readers_checked & bit)) {
+        int possible = 0;
+        GB_TRY(GB_CUDA(cuDeviceCanAccessPeer, &possible, handle_of(reader), gpu->handle));
+        // It can still be refused, as when a GPU has too many peers. Copies then go by the host.
+        if (possible && enable_peer_access(reader, gpu) == GB_OK) {
+            gpu->readers_connected |= bit;
+        }
+        gpu->readers_checked |= bit;
+    }
+    *out_connected = gpu->readers_connected & bit;
+    return GB_OK;
+}
+
+gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info) {
+    unsigned memory_type = 0;
+    unsigned managed = 0;
+    int ordinal = 0;
+    CUdeviceptr start = 0;
+    size_t size = 0;
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+    };
+    void *values[] = {&memory_type, &managed, &ordinal, &start, &size};
+    // Nearly all addresses are ordinary memory, which the first attribute alone shows.
+    GB_TRY(GB_CUDA(cuPointerGetAttributes, 1, attributes, values, address));
+    out_info->device = NULL;
+    if (memory_type != 0) {
+        GB_TRY(GB_CUDA(cuPointerGetAttributes, GB_COUNT_OF(values), attributes, values, address));
+        *out_info = (gb_pointer_info){
+            .device = gb_gpu((int)gb_clamp(ordinal, 0, GB_MAX_GPUS - 1)),
+            .managed = managed,
+            .block = {start, (int64_t)size},
+        };
+    }
+    return GB_OK;
+}

@@ -1,0 +1,250 @@
+// The copies are cut into parts, and the parts grouped into the chunks of a pipeline. A chunk's
+// slot holds its parts' data, and then a table from which one kernel moves each part on the GPU.
+// Where the parts lie side by side there, as in a stack, one plain transfer does instead.
+#include "core/batch.h"
+
+#include "core/gpu_copy.h"
+#include "core/host_copy.h"
+#include "core/launch.h"
+#include "core/pipeline.h"
+#include "core/tuning.h"
+#include "core/workers.h"
+
+#include <stdlib.h>
+
+#define MAX_PART_BYTES (64 * GB_KIB)
+enum { MAX_BLOCKS_PER_PART = 16 };
+
+typedef struct {
+    int64_t first_part, parts;
+    int64_t data_bytes;
+    uintptr_t run_start; // on the GPU, if the parts form one run there, and otherwise 0
+} batch_chunk;
+
+typedef struct {
+    const gb_batch *batch;
+    gb_side host; // in a batch that stays on the GPU, nothing is staged for it
+    gb_copy_list parts;
+    int64_t *offsets; // of each part's data in its slot
+    batch_chunk *chunks;
+    int64_t chunk_count, slot_bytes, pieces;
+    bool streaming;
+} batch_run;
+
+static gb_side host_side(gb_route route) {
+    return route == GB_ROUTE_DOWNLOAD ? GB_DST : GB_SRC;
+}
+
+static bool repeats_src(const gb_loop *loop) {
+    for (int i = 0; i < loop->ndim; i++) {
+        if (loop->axes[i].stride[GB_SRC] == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// GB_ROUTE_NOTHING for a copy that is better off alone.
+static gb_route batched_route(const gb_copy *copy, const gb_device **out_device) {
+    const gb_loop *loop = &copy->loop;
+    gb_route route = gb_plan_route(loop, copy->places, false);
+    route = route == GB_ROUTE_FILL ? GB_ROUTE_UPLOAD : route;
+    *out_device = copy->places[gb_other_side(host_side(route))].gpu;
+    // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
+    const bool packed = copy->places[host_side(route)].space == GB_PAGEABLE && !repeats_src(loop);
+    const bool small = gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <=
+                       (packed ? GB_MAX_BATCHED_PAGEABLE : GB_MAX_BATCHED);
+    // When the host converts, the GPU moves bytes, which takes one more axis.
+    const bool fits_table = loop->ndim + gb_loop_converts(loop) <= GB_BATCH_AXES;
+    const bool one_gpu =
+        route == GB_ROUTE_UPLOAD || route == GB_ROUTE_DOWNLOAD || route == GB_ROUTE_DEVICE;
+    return small && fits_table && one_gpu ? route : GB_ROUTE_NOTHING;
+}
+
+gb_batch gb_batch_starting_at(const gb_copy_list *copies, int64_t begin, int64_t end) {
+    gb_batch batch = {.copies = copies, .begin = begin, .end = begin + 1};
+    batch.route = batched_route(gb_copy_list_at(copies, begin), &batch.device);
+    const gb_device *device = NULL;
+    while (batch.route != GB_ROUTE_NOTHING && batch.end < end &&
+           batched_route(gb_copy_list_at(copies, batch.end), &device) == batch.route &&
+           device == batch.device) {
+        batch.end++;
+    }
+    return batch;
+}
+
+static bool crosses_link(const batch_run *run) {
+    return run->batch->route != GB_ROUTE_DEVICE;
+}
+
+static int64_t wire_size(const batch_run *run, const gb_loop *loop) {
+    return gb_number_size(gb_wire_type(loop, run->host).number);
+}
+
+static int64_t data_bytes(const batch_run *run, const gb_loop *loop) {
+    return crosses_link(run) ? gb_loop_items(loop) * wire_size(run, loop) : 0;
+}
+
+static gb_status cut_into_parts(batch_run *run, int64_t *out_data_bytes) {
+    *out_data_bytes = 0;
+    for (int64_t index = run->batch->begin; index < run->batch->end; index++) {
+        const gb_copy *whole = gb_copy_list_at(run->batch->copies, index);
+        gb_copy part;
+        gb_loop loop;
+        gb_tiling tiling;
+        memcpy(&part, whole, offsetof(gb_copy, loop));
+        gb_loop_copy(&loop, &whole->loop);
+        gb_loop_sort(&loop, crosses_link(run) ? run->host : GB_DST);
+        gb_tiling_create(&loop, gb_other_side(run->host), MAX_PART_BYTES / wire_size(run, &loop),
+                         false, &tiling);
+        *out_data_bytes += data_bytes(run, &loop);
+        for (int64_t tile = 0; tile < tiling.count; tile++) {
+            gb_tiling_cut(&tiling, &loop, tile, &part.loop);
+            GB_TRY(gb_copy_list_append(&run->parts, &part));
+        }
+    }
+    return GB_OK;
+}
+
+static int64_t table_offset(const batch_chunk *chunk) {
+    return gb_round_up(chunk->data_bytes, GB_VECTOR_BYTES);
+}
+
+static int64_t table_bytes(int64_t parts) {
+    return parts * (int64_t)sizeof(gb_batch_entry);
+}
+
+static void group_into_chunks(batch_run *run, int64_t chunk_bytes) {
+    const gb_side gpu = gb_other_side(run->host);
+    batch_chunk *chunk = NULL;
+    for (int64_t index = 0; index < run->parts.count; index++) {
+        const gb_copy *part = gb_copy_list_at(&run->parts, index);
+        const gb_loop *loop = &part->loop;
+        const int64_t bytes = data_bytes(run, loop);
+        if (!chunk ||
+            table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(chunk->parts + 1) >
+                chunk_bytes) {
+            chunk = &run->chunks[run->chunk_count++];
+            *chunk = (batch_chunk){.first_part = index, .run_start = loop->address[gpu]};
+        }
+        // Aligned only as far as its own size is, so that parts of one size leave no gaps.
+        const int64_t offset =
+            gb_round_up(chunk->data_bytes, gb_alignment_of(bytes, GB_VECTOR_BYTES));
+        const bool extends_run = crosses_link(run) && offset == chunk->data_bytes &&
+                                 loop->address[gpu] == chunk->run_start + offset &&
+                                 gb_loop_is_dense(loop, gpu) &&
+                                 gb_same_type(loop->type[gpu], gb_wire_type(loop, run->host));
+        // Separate allocations can happen to touch, but the driver lets no transfer span two.
+        const bool same_block =
+            part->allocations[gpu] &&
+            part->allocations[gpu] ==
+                gb_copy_list_at(&run->parts, chunk->first_part)->allocations[gpu];
+        chunk->run_start = extends_run && same_block ? chunk->run_start : 0;
+        chunk->data_bytes = offset + bytes;
+        chunk->parts++;
+        run->offsets[index] = offset;
+        run->slot_bytes = gb_max(run->slot_bytes, table_offset(chunk) + table_bytes(chunk->parts));
+    }
+}
+
+// A part, with one of its sides replaced by its data in `slot`.
+static void staged_part(const batch_run *run, int64_t index, gb_side side, uintptr_t slot,
+                        gb_loop *out) {
+    gb_loop_copy(out, &gb_copy_list_at(&run->parts, index)->loop);
+    if (crosses_link(run)) {
+        gb_loop_stage(out, side, slot + run->offsets[index], gb_wire_type(out, run->host), false);
+    }
+    gb_loop_arrange(out, GB_DST);
+}
+
+static void move_piece(const void *context, const gb_chunk *slots, int64_t piece) {
+    const batch_run *run = context;
+    const batch_chunk *chunk = &run->chunks[slots->index];
+    const int64_t end = chunk->parts * (piece + 1) / run->pieces;
+    for (int64_t part = chunk->parts * piece / run->pieces; part < end; part++) {
+        gb_loop loop;
+        staged_part(run, chunk->first_part + part, gb_other_side(run->host), slots->pinned, &loop);
+        gb_host_move(&loop, run->streaming);
+    }
+}
+
+static gb_status transfer(gb_stream stream, bool upload, uintptr_t pinned, uintptr_t device,
+                          int64_t bytes) {
+    return gb_stream_transfer(stream, &(gb_dma_box){
+                                          .direction = upload ? GB_TO_DEVICE : GB_TO_HOST,
+                                          .width = bytes,
+                                          .rows = 1,
+                                          .planes = 1,
+                                          .dst.start = upload ? device : pinned,
+                                          .src.start = upload ? pinned : device,
+                                      });
+}
+
+static void write_table(const batch_run *run, const gb_chunk *slots, gb_launch *out) {
+    const batch_chunk *chunk = &run->chunks[slots->index];
+    gb_batch_entry *table = (gb_batch_entry *)(slots->pinned + table_offset(chunk));
+    int64_t units = 0;
+    for (int64_t part = 0; part < chunk->parts; part++) {
+        gb_loop loop;
+        staged_part(run, chunk->first_part + part, run->host, slots->device, &loop);
+        gb_batch_entry_for(&loop, &table[part]);
+        units += table[part].walk.count;
+    }
+    const int64_t blocks_per_part =
+        gb_min(gb_ceil_div(units, chunk->parts * GB_BLOCK_UNITS), MAX_BLOCKS_PER_PART);
+    out->kernel = gb_copy_batch_id;
+    out->blocks = (uint32_t)(chunk->parts * blocks_per_part);
+    out->shared_bytes = 0;
+    out->args.batch =
+        (gb_batch_args){slots->device + table_offset(chunk), (uint32_t)blocks_per_part};
+}
+
+static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_stream stream) {
+    const batch_run *run = context;
+    const batch_chunk *chunk = &run->chunks[slots->index];
+    const bool upload = run->host == GB_SRC;
+    if (chunk->run_start) {
+        return transfer(stream, upload, slots->pinned, chunk->run_start, chunk->data_bytes);
+    }
+    gb_launch launch;
+    write_table(run, slots, &launch);
+    const int64_t begin = upload ? 0 : table_offset(chunk);
+    const int64_t end = table_offset(chunk) + table_bytes(chunk->parts);
+    GB_TRY(transfer(stream, true, slots->pinned + begin, slots->device + begin, end - begin));
+    GB_TRY(gb_stream_launch(run->batch->device, stream, &launch));
+    return upload ? GB_OK
+                  : transfer(stream, false, slots->pinned, slots->device, chunk->data_bytes);
+}
+
+static void clear_run(batch_run *run) {
+    gb_copy_list_clear(&run->parts);
+    free(run->offsets);
+    free(run->chunks);
+}
+
+gb_status gb_batch_run(const gb_batch *batch) {
+    GB_SCOPED(clear_run) batch_run run = {.batch = batch, .host = host_side(batch->route)};
+    int64_t bytes = 0;
+    GB_TRY(cut_into_parts(&run, &bytes));
+    run.offsets = reallocarray(NULL, run.parts.count, sizeof *run.offsets);
+    run.chunks = reallocarray(NULL, run.parts.count, sizeof *run.chunks);
+    if (!run.offsets || !run.chunks) {
+        return GB_FAIL_NO_HOST_MEMORY();
+    }
+    group_into_chunks(&run, gb_chunk_bytes(bytes + table_bytes(run.parts.count)));
+    run.pieces =
+        crosses_link(&run) ? gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes)) : 0;
+    run.streaming = gb_crossing_streams(run.host, bytes);
+    return gb_pipeline_run(&(gb_pipeline){
+        .device = batch->device,
+        .chunks = run.chunk_count,
+        .pinned_bytes = run.slot_bytes,
+        .device_bytes = run.slot_bytes,
+        .upload = run.host == GB_SRC,
+        .pieces = run.pieces,
+        .host_bytes = bytes,
+        .move_piece = move_piece,
+        .enqueue = enqueue_chunk,
+        .context = &run,
+    });
+}

@@ -1,0 +1,123 @@
+#include "core/copy.h"
+
+#include "core/gpu_copy.h"
+#include "core/host_copy.h"
+#include "core/overlap.h"
+
+#define BRIEF_ITEMS (16 * GB_KIB)
+#define RELAY_BYTES (16 * GB_MIB)
+
+gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocations[2],
+                         gb_copy *out) {
+    out->allocations[GB_DST] = allocations[GB_DST];
+    out->allocations[GB_SRC] = allocations[GB_SRC];
+    GB_TRY(gb_loop_create(&arrays[GB_DST], &arrays[GB_SRC], &out->loop));
+    const gb_layout *dst = &arrays[GB_DST].layout;
+    if (gb_loop_items(&out->loop) > 0 &&
+        (gb_layout_repeats(dst) || gb_dst_overlaps_itself(&out->loop))) {
+        return GB_FAIL(GB_BAD_VALUE, "dst overlaps itself: it has shape %s and strides %s",
+                       gb_shape_to_text(dst->ndim, dst->shape).text,
+                       gb_shape_to_text(dst->ndim, dst->strides).text);
+    }
+    return GB_OK;
+}
+
+bool gb_copy_is_brief(const gb_copy *copy) {
+    for (int side = 0; side < 2; side++) {
+        const gb_allocation *allocation = copy->allocations[side];
+        if (allocation ? allocation->heap != GB_HEAP_HOST : gb_gpu_in_use()) {
+            return false;
+        }
+    }
+    return gb_loop_items(&copy->loop) <= BRIEF_ITEMS;
+}
+
+gb_status gb_copy_locate(gb_copy *copy, gb_gpu_set *busy) {
+    return gb_locate(&copy->loop, copy->allocations, copy->places, busy);
+}
+
+gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {
+    const gb_place *places = copy->places;
+    gb_plan_copy(&copy->loop, places, false, out);
+    if (out->route == GB_ROUTE_RELAY) {
+        bool connected = false;
+        GB_TRY(gb_gpu_connect(places[GB_DST].gpu, places[GB_SRC].gpu, &connected));
+        gb_plan_copy(&copy->loop, places, connected, out);
+    }
+    return GB_OK;
+}
+
+static void release_temporary(gb_allocation **temporary) {
+    if (*temporary && gb_allocation_release(*temporary)) {
+        // A failure here is the driver's as a whole, and the next call reports it.
+        gb_free_surplus();
+    }
+}
+
+// NOLINTBEGIN(misc-no-recursion): neither half of a copy through a temporary needs another
+
+// Copies src to a temporary of the narrower type, on `gpu` or else on the host, and that to dst.
+static gb_status copy_through_temporary(const gb_copy *copy, const gb_device *gpu) {
+    const gb_type type = gb_wire_type(&copy->loop, GB_SRC);
+    gb_copy half = *copy;
+    const gb_allocation_request request = {
+        .device = gpu ? gpu : gb_cpu(),
+        .kind = gpu ? GB_DEVICE : GB_HOST,
+        .size = gb_loop_stage(&half.loop, GB_DST, 0, type, true),
+    };
+    GB_SCOPED(release_temporary) gb_allocation *temporary = NULL;
+    GB_TRY(gb_allocation_create(&request, &temporary));
+    for (gb_side side = GB_DST; side <= GB_SRC; side++) {
+        half = *copy;
+        half.places[side] = (gb_place){gpu ? GB_ON_GPU : GB_PAGEABLE, gpu};
+        gb_loop_stage(&half.loop, side, temporary->block.start, type, true);
+        gb_loop_arrange(&half.loop, GB_DST);
+        GB_TRY(gb_copy_execute(&half));
+    }
+    return GB_OK;
+}
+
+static gb_status relay(const gb_copy *copy) {
+    const int64_t wire_size = gb_number_size(gb_wire_type(&copy->loop, GB_SRC).number);
+    gb_tiling parts;
+    gb_tiling_create(&copy->loop, GB_SRC, RELAY_BYTES / wire_size, true, &parts);
+    gb_copy part = *copy;
+    for (int64_t index = 0; index < parts.count; index++) {
+        gb_tiling_cut(&parts, &copy->loop, index, &part.loop);
+        GB_TRY(copy_through_temporary(&part, NULL));
+    }
+    return GB_OK;
+}
+
+gb_status gb_copy_execute(const gb_copy *copy) {
+    const gb_place *dst = &copy->places[GB_DST];
+    const gb_place *src = &copy->places[GB_SRC];
+    gb_plan plan;
+    GB_TRY(gb_copy_plan(copy, &plan));
+    if (dst->space == GB_PAGEABLE &&
+        (plan.route == GB_ROUTE_HOST || plan.route == GB_ROUTE_DOWNLOAD)) {
+        gb_host_prepare_dst(&plan.loop);
+    }
+    switch (plan.route) {
+    case GB_ROUTE_NOTHING: return GB_OK;
+    case GB_ROUTE_OVERLAP:
+        return copy_through_temporary(copy, src->space == GB_ON_GPU ? src->gpu : NULL);
+    case GB_ROUTE_HOST: gb_host_copy(&plan.loop); return GB_OK;
+    case GB_ROUTE_RELAY: return relay(copy);
+    case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan);
+    case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan);
+    default: return gb_copy_on_gpu(dst->gpu, &plan);
+    }
+}
+
+// NOLINTEND(misc-no-recursion)
+
+gb_status gb_copy_run(gb_copy *copy) {
+    if (gb_loop_items(&copy->loop) == 0) {
+        return GB_OK;
+    }
+    gb_gpu_set busy = 0;
+    GB_TRY(gb_copy_locate(copy, &busy));
+    GB_TRY(gb_wait_for_gpus(busy));
+    return gb_copy_execute(copy);
+}

@@ -1,0 +1,109 @@
+#include "core/gpu_copy.h"
+
+#include "core/dma.h"
+#include "core/host_copy.h"
+#include "core/launch.h"
+#include "core/pipeline.h"
+#include "core/tuning.h"
+#include "core/workers.h"
+
+// The loop is arranged for dst.
+static gb_status enqueue_kernels(const gb_device *device, gb_stream stream, const gb_loop *loop,
+                                 gb_launch_planner plan_launch) {
+    gb_tiling launches;
+    gb_launches_create(loop, &launches);
+    for (int64_t index = 0; index < launches.count; index++) {
+        gb_launch launch;
+        gb_launches_get(&launches, loop, index, plan_launch, &launch);
+        GB_TRY(gb_stream_launch(device, stream, &launch));
+    }
+    return GB_OK;
+}
+
+typedef struct {
+    const gb_device *device;
+    const gb_plan *plan;
+    gb_tiling pieces; // of a chunk
+    bool streaming;
+} gpu_copy;
+
+static gb_status enqueue_whole(const void *context, const gb_chunk *chunk, gb_stream stream) {
+    (void)chunk;
+    const gpu_copy *copy = context;
+    const gb_loop *loop = &copy->plan->loop;
+    if (copy->plan->route == GB_ROUTE_FILL) {
+        return enqueue_kernels(copy->device, stream, loop, gb_launch_for_fill);
+    }
+    return gb_is_plain_device_copy(loop)
+               ? gb_dma_enqueue(copy->device, stream, loop, GB_ON_DEVICE)
+               : enqueue_kernels(copy->device, stream, loop, gb_launch_for_copy);
+}
+
+gb_status gb_copy_on_gpu(const gb_device *device, const gb_plan *plan) {
+    gpu_copy copy;
+    copy.device = device;
+    copy.plan = plan;
+    return gb_pipeline_run(
+        &(gb_pipeline){.device = device, .chunks = 1, .enqueue = enqueue_whole, .context = &copy});
+}
+
+static void move_piece(const void *context, const gb_chunk *chunk, int64_t index) {
+    const gpu_copy *copy = context;
+    gb_loop leg;
+    gb_loop piece;
+    gb_plan_host_leg(copy->plan, chunk, &leg);
+    if (gb_tiling_cut(&copy->pieces, &leg, index, &piece)) {
+        gb_loop_arrange(&piece, GB_DST);
+        gb_host_move(&piece, copy->streaming);
+    }
+}
+
+static gb_status enqueue_chunk(const void *context, const gb_chunk *chunk, gb_stream stream) {
+    const gpu_copy *copy = context;
+    const gb_crossing *crossing = &copy->plan->crossing;
+    const bool upload = crossing->host == GB_SRC;
+    gb_loop transfer;
+    gb_loop kernel;
+    gb_plan_gpu_legs(copy->plan, chunk, &transfer, &kernel);
+    if (crossing->reorders && !upload) {
+        GB_TRY(enqueue_kernels(copy->device, stream, &kernel, gb_launch_for_copy));
+    }
+    GB_TRY(gb_dma_enqueue(copy->device, stream, &transfer, upload ? GB_TO_DEVICE : GB_TO_HOST));
+    return crossing->reorders && upload
+               ? enqueue_kernels(copy->device, stream, &kernel, gb_launch_for_copy)
+               : GB_OK;
+}
+
+bool gb_crossing_streams(gb_side host, int64_t host_bytes) {
+    return host_bytes >= (host == GB_SRC ? GB_STREAM_PACKING_FROM : GB_STREAM_RESULTS_FROM);
+}
+
+gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan) {
+    const gb_crossing *crossing = &plan->crossing;
+    gpu_copy copy;
+    copy.device = device;
+    copy.plan = plan;
+    gb_pipeline pipeline = {
+        .device = device,
+        .chunks = crossing->chunks.count,
+        .device_bytes = crossing->reorders ? crossing->chunk_bytes : 0,
+        .upload = crossing->host == GB_SRC,
+        .move_piece = move_piece,
+        .enqueue = enqueue_chunk,
+        .context = &copy,
+    };
+    if (crossing->packs) {
+        const int64_t wire_size = gb_number_size(crossing->wire.number);
+        gb_loop first;
+        gb_plan_host_leg(plan, &(gb_chunk){0}, &first);
+        gb_tiling_create(&first, gb_other_side(crossing->host),
+                         gb_piece_bytes(crossing->chunk_bytes) / wire_size, pipeline.upload,
+                         &copy.pieces);
+        pipeline.pinned_bytes = crossing->chunk_bytes;
+        pipeline.pieces = copy.pieces.count;
+        pipeline.host_bytes =
+            crossing->bytes / wire_size * gb_loop_itemsize(&plan->loop, crossing->host);
+        copy.streaming = gb_crossing_streams(crossing->host, pipeline.host_bytes);
+    }
+    return gb_pipeline_run(&pipeline);
+}

@@ -1,0 +1,192 @@
+// Each loop is written once, as an inline function. Calling it with constants gives the compiler a
+// version that it can vectorise, and each instruction set wraps the lot.
+#include "core/host_lines.h"
+
+#include <stdlib.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+enum { CACHE_LINE = 64 };
+
+GB_INLINE void move_items(char *restrict dst, int64_t dst_stride, const char *restrict src,
+                          int64_t src_stride, int64_t count, int64_t size) {
+    for (int64_t i = 0; i < count; i++) {
+        memcpy(dst + i * dst_stride, src + i * src_stride, size);
+    }
+}
+
+// Fills, reversals, and the gathers that take one channel of an image or every second cell.
+GB_INLINE void move_words(const gb_line *line, int64_t size) {
+#define GATHER(step)                                                              \
+    if (line->dst_stride == size && line->src_stride == (step) * size) {          \
+        move_items(line->dst, size, line->src, (step) * size, line->count, size); \
+        return;                                                                   \
+    }
+    GATHER(0)
+    GATHER(-1)
+    GATHER(2) GATHER(3) GATHER(4)
+        move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
+}
+
+// An item of `word` to 2 * `word` bytes moves as two words that may overlap, with no call.
+GB_INLINE void move_word_pairs(gb_line line, int64_t size, int64_t word) {
+    for (int64_t i = 0; i < line.count; i++) {
+        char *dst = line.dst + i * line.dst_stride;
+        const char *src = line.src + i * line.src_stride;
+        memcpy(dst, src, word);
+        memcpy(dst + size - word, src + size - word, word);
+    }
+}
+
+GB_INLINE void move(const gb_line *line, int64_t size) {
+#define MOVE(word)                          \
+    if (size == (word)) {                   \
+        move_words(line, word);             \
+        return;                             \
+    }                                       \
+    if (size < 2 * (int64_t)(word)) {       \
+        move_word_pairs(*line, size, word); \
+        return;                             \
+    }
+    MOVE(1) MOVE(2) MOVE(4) MOVE(8) MOVE(16) if (size <= 64) {
+        move_word_pairs(*line, size, 32);
+    }
+    else {
+        move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
+    }
+}
+
+// Loads and stores go through integers of the item's own width, which is what vectorises.
+#define BY_WIDTH(size, ACCESS)       \
+    switch (size) {                  \
+    case 1: ACCESS(uint8_t); break;  \
+    case 2: ACCESS(uint16_t); break; \
+    case 4: ACCESS(uint32_t); break; \
+    default: ACCESS(uint64_t);       \
+    }
+
+GB_INLINE uint64_t load_word(const char *from, int size){
+#define LOAD(Word)                        \
+    {                                     \
+        Word word;                        \
+        memcpy(&word, from, sizeof word); \
+        return word;                      \
+    }
+    BY_WIDTH(size, LOAD)}
+
+GB_INLINE void store_word(char *to, int size, uint64_t bits){
+#define STORE(Word)                     \
+    {                                   \
+        const Word word = (Word)bits;   \
+        memcpy(to, &word, sizeof word); \
+    }
+    BY_WIDTH(size, STORE)}
+
+GB_INLINE void convert_items(char *restrict dst, int to, const char *restrict src, int from,
+                             int64_t count) {
+    const int dst_size = gb_number_size(to);
+    const int src_size = gb_number_size(from);
+    for (int64_t i = 0; i < count; i++, dst += dst_size, src += src_size) {
+        const gb_bits item = {load_word(src, src_size), src_size > 8 ? load_word(src + 8, 8) : 0};
+        const gb_bits result = gb_encode(to, gb_decode(from, item));
+        store_word(dst, dst_size, result.low);
+        if (dst_size > 8) {
+            store_word(dst + 8, 8, result.high);
+        }
+    }
+}
+
+GB_INLINE void convert_from(char *dst, int to, const char *src, int from, int64_t count) {
+#define CONVERT_TO(number) \
+    case number: convert_items(dst, number, src, from, count); break;
+    switch (to) {
+        GB_NUMBERS(CONVERT_TO)
+    default: break;
+    }
+}
+
+GB_INLINE void swap_units(char *items, int unit, int64_t bytes) {
+    for (char *end = items + bytes; items < end; items += unit) {
+        store_word(items, unit, gb_swap_word(load_word(items, unit), unit));
+    }
+}
+
+GB_INLINE void swap(char *items, int number, int64_t count){
+#define SWAP(Word) swap_units(items, sizeof(Word), count *gb_number_size(number))
+    BY_WIDTH(gb_swap_unit(number), SWAP)}
+
+// Only whole cache lines can be written past the caches without being read first.
+GB_INLINE void stream(char *dst, const char *src, int64_t bytes,
+                      void (*stream_line)(char *, const char *)) {
+    const int64_t head = gb_min((int64_t)(-(uintptr_t)dst % CACHE_LINE), bytes);
+    memcpy(dst, src, head);
+    int64_t done = head;
+    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
+        stream_line(dst + done, src + done);
+    }
+    memcpy(dst + done, src + done, bytes - done);
+}
+
+// One function for each source type keeps the compiler's work in proportion.
+#define DEFINE_CONVERT(set, from)                                                       \
+    TARGET_##set static void convert_##from##_##set(char *dst, int to, const char *src, \
+                                                    int64_t count) {                    \
+        convert_from(dst, to, src, from, count);                                        \
+    }
+#define CONVERT_ENTRY(set, from) convert_##from##_##set,
+#define DEFINE_LINE_FUNCTIONS(set)                                                           \
+    GB_NUMBERS_WITH(DEFINE_CONVERT, set)                                                     \
+    static void convert_##set(char *dst, int to, const char *src, int from, int64_t count) { \
+        static void (*const by_source[])(char *, int, const char *,                          \
+                                         int64_t) = {GB_NUMBERS_WITH(CONVERT_ENTRY, set)};   \
+        by_source[from](dst, to, src, count);                                                \
+    }                                                                                        \
+    TARGET_##set static void move_##set(const gb_line *line, int64_t size) {                 \
+        move(line, size);                                                                    \
+    }                                                                                        \
+    TARGET_##set static void stream_##set(char *dst, const char *src, int64_t bytes) {       \
+        stream(dst, src, bytes, stream_line_##set);                                          \
+    }                                                                                        \
+    TARGET_##set static void swap_##set(char *items, int number, int64_t count) {            \
+        swap(items, number, count);                                                          \
+    }                                                                                        \
+    static const gb_line_functions set = {move_##set, stream_##set, convert_##set, swap_##set};
+
+#define TARGET_portable
+GB_INLINE void stream_line_portable(char *dst, const char *src) {
+    memcpy(dst, src, CACHE_LINE);
+}
+DEFINE_LINE_FUNCTIONS(portable)
+
+static const gb_line_functions *chosen = &portable;
+
+#ifdef __x86_64__
+#define TARGET_avx2 __attribute__((target("avx2")))
+TARGET_avx2 static inline void stream_line_avx2(char *dst, const char *src) {
+    const __m256i low = _mm256_loadu_si256((const void *)src);
+    const __m256i high = _mm256_loadu_si256((const void *)(src + sizeof low));
+    _mm256_stream_si256((void *)dst, low);
+    _mm256_stream_si256((void *)(dst + sizeof low), high);
+}
+DEFINE_LINE_FUNCTIONS(avx2)
+
+__attribute__((constructor)) static void choose_instruction_set(void) {
+    const char *disabled = getenv("GPUBUF_DISABLE_AVX2"); // NOLINT(concurrency-mt-unsafe)
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && !(disabled && strcmp(disabled, "1") == 0)) {
+        chosen = &avx2;
+    }
+}
+#endif
+
+const gb_line_functions *gb_host_lines(void) {
+    return chosen;
+}
+
+void gb_finish_streaming(void) {
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}

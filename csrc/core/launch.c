@@ -1,0 +1,157 @@
+#include "core/launch.h"
+
+enum {
+    // Rows of this many words gain more from vectors than they lose at their ends.
+    MIN_ROW_WORDS = 32,
+    // Runs this long waste little of a memory transaction, in whatever order they are visited.
+    LONG_RUN_BYTES = 128,
+    MIN_TILED_ITEMS = 4096,
+};
+
+#define MAX_LAUNCH_ITEMS GB_GIB
+
+void gb_launches_create(const gb_loop *loop, gb_tiling *out) {
+    gb_tiling_create(loop, GB_SRC, MAX_LAUNCH_ITEMS, false, out);
+}
+
+void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t index,
+                     gb_launch_planner plan_launch, gb_launch *out) {
+    gb_loop part;
+    gb_tiling_cut(launches, loop, index, &part);
+    gb_loop_sort(&part, GB_DST);
+    plan_launch(&part, out);
+}
+
+gb_divisor gb_divisor_for(int64_t value) {
+    const int shift = value > 1 ? 64 - __builtin_clzll(value - 1) : 0;
+    const uint64_t magic = ((((uint64_t)1 << shift) - value) << 32) / value + 1;
+    return (gb_divisor){(uint32_t)value, (uint32_t)magic, shift};
+}
+
+static void describe_walk(const gb_loop *loop, int64_t word, gb_walk *walk, gb_kernel_axis *axes) {
+    *walk = (gb_walk){
+        .dst = loop->address[GB_DST],
+        .src = loop->address[GB_SRC],
+        .count = (uint32_t)gb_loop_items(loop),
+        .ndim = (uint8_t)loop->ndim,
+        .word = (uint8_t)word,
+        .dst_type = loop->type[GB_DST],
+        .src_type = loop->type[GB_SRC],
+        .aligned = gb_loop_alignment(loop, GB_DST, 0) >= gb_loop_itemsize(loop, GB_DST) &&
+                   gb_loop_alignment(loop, GB_SRC, 0) >= gb_loop_itemsize(loop, GB_SRC),
+    };
+    for (int i = 0; i < loop->ndim; i++) {
+        const gb_axis *axis = &loop->axes[i];
+        axes[i] = (gb_kernel_axis){gb_divisor_for(axis->extent), axis->stride[GB_DST],
+                                   axis->stride[GB_SRC]};
+    }
+}
+
+static void launch_strided(gb_kernel kernel, const gb_loop *loop, int64_t word, gb_launch *out) {
+    describe_walk(loop, word, &out->args.strided.walk, out->args.strided.axes);
+    out->kernel = kernel;
+    out->blocks = (uint32_t)gb_ceil_div(out->args.strided.walk.count, GB_BLOCK_UNITS);
+    out->shared_bytes = 0;
+}
+
+// The widest access that is aligned wherever a loop of bytes, with runs of `run`, makes one.
+static int64_t widest_word(const gb_loop *loop, int64_t run) {
+    return gb_alignment_of(run | gb_loop_alignment(loop, GB_DST, run > 1) |
+                               gb_loop_alignment(loop, GB_SRC, run > 1),
+                           GB_VECTOR_BYTES);
+}
+
+// Makes a loop of bytes count words instead. Its types no longer say how large an item is.
+static void count_words(gb_loop *loop, int64_t word) {
+    if (word > 1) {
+        gb_axis *run = &loop->axes[0];
+        *run =
+            (gb_axis){run->extent / word, {run->stride[GB_DST] * word, run->stride[GB_SRC] * word}};
+        gb_loop_sort(loop, GB_DST);
+    }
+}
+
+static void launch_rows(gb_loop *loop, gb_launch *out) {
+    const int64_t row_bytes = loop->axes[0].extent;
+    // How far into its first vector a row can start.
+    const int64_t lead = loop->ndim == 1 ? (int64_t)(loop->address[GB_DST] % GB_VECTOR_BYTES)
+                                         : GB_VECTOR_BYTES - gb_loop_alignment(loop, GB_DST, 1);
+    loop->axes[0] = (gb_axis){gb_ceil_div(lead + row_bytes, GB_VECTOR_BYTES), {0, 0}};
+    launch_strided(gb_copy_rows_id, loop, GB_VECTOR_BYTES, out);
+    out->args.strided.row_bytes = (uint32_t)row_bytes;
+}
+
+// Whether walking dst in order would jump about in src, or read single small items of dense data.
+static bool needs_tiles(const gb_loop *loop, int64_t item) {
+    if (gb_loop_items(loop) < MIN_TILED_ITEMS) {
+        return false;
+    }
+    int order[GB_LOOP_AXES];
+    gb_loop_order(loop, GB_SRC, order);
+    int64_t bytes_in_order = item;
+    for (int axis = 0; axis < loop->ndim && bytes_in_order < LONG_RUN_BYTES; axis++) {
+        const int64_t stride = loop->axes[axis].stride[GB_SRC];
+        if (stride == 0) {
+            return false;
+        }
+        if (order[axis] != axis || (stride == -item && item < 4 && !gb_loop_converts(loop))) {
+            return true;
+        }
+        bytes_in_order *= loop->axes[axis].extent;
+    }
+    return false;
+}
+
+// `run` is the dense first axis of a loop of bytes, or 1.
+static void launch_bytes(gb_loop *loop, int64_t run, gb_launch *out) {
+    const int64_t word = widest_word(loop, run);
+    if (word < GB_VECTOR_BYTES && run >= MIN_ROW_WORDS * word) {
+        launch_rows(loop, out);
+        return;
+    }
+    count_words(loop, word);
+    if (!needs_tiles(loop, word) || !gb_launch_for_tiles(loop, word, out)) {
+        launch_strided(gb_copy_words_id, loop, word, out);
+    }
+}
+
+void gb_launch_for_copy(const gb_loop *loop, gb_launch *out) {
+    if (gb_loop_converts(loop)) {
+        const int64_t item = gb_loop_itemsize(loop, GB_SRC);
+        gb_launch tiled;
+        launch_strided(gb_convert_items_id, loop, 0, out);
+        if (out->args.strided.walk.aligned && needs_tiles(loop, item) &&
+            gb_launch_for_tiles(loop, item, &tiled)) {
+            *out = tiled;
+        }
+        return;
+    }
+    gb_loop bytes;
+    gb_loop_copy(&bytes, loop);
+    launch_bytes(&bytes, gb_loop_run(loop), out);
+}
+
+void gb_launch_for_fill(const gb_loop *loop, gb_launch *out) {
+    const int64_t size = gb_loop_run(loop);
+    gb_loop bytes;
+    gb_loop_copy(&bytes, loop);
+    bytes.address[GB_SRC] = 0;
+    for (int i = 0; i < bytes.ndim; i++) {
+        bytes.axes[i].stride[GB_SRC] = 0;
+    }
+    gb_loop_sort(&bytes, GB_DST);
+    launch_bytes(&bytes,
+                 bytes.ndim > 0 && bytes.axes[0].stride[GB_DST] == 1 ? bytes.axes[0].extent : 1,
+                 out);
+    for (int64_t offset = 0; offset < GB_VECTOR_BYTES; offset += size) {
+        memcpy((char *)&out->args.strided.pattern + offset, (void *)loop->address[GB_SRC], size);
+    }
+}
+
+void gb_batch_entry_for(const gb_loop *loop, gb_batch_entry *out) {
+    const int64_t word = gb_loop_converts(loop) ? 0 : widest_word(loop, gb_loop_run(loop));
+    gb_loop words;
+    gb_loop_copy(&words, loop);
+    count_words(&words, word);
+    describe_walk(&words, word, &out->walk, out->axes);
+}

@@ -1,0 +1,25 @@
+// A loop as work for a kernel: which one, and with what arguments. Nothing here has state.
+#pragma once
+
+#include "core/tiling.h"
+
+// Every loop here is arranged for dst.
+
+// Kernels count in 32 bits, so a huge loop takes several launches.
+typedef void (*gb_launch_planner)(const gb_loop *, gb_launch *out);
+void gb_launches_create(const gb_loop *, gb_tiling *out);
+void gb_launches_get(const gb_tiling *, const gb_loop *, int64_t index, gb_launch_planner,
+                     gb_launch *out);
+
+void gb_launch_for_copy(const gb_loop *, gb_launch *out);
+// The loop has a gb_loop_fill_size, and its src is on the host.
+void gb_launch_for_fill(const gb_loop *, gb_launch *out);
+// The loop has at most GB_BATCH_AXES axes.
+void gb_batch_entry_for(const gb_loop *, gb_batch_entry *out);
+
+// Shared with the tile planner.
+
+gb_divisor gb_divisor_for(int64_t value);
+
+// A loop of whole aligned items of `item` bytes in src. False if no tile suits it.
+bool gb_launch_for_tiles(const gb_loop *, int64_t item, gb_launch *out);

@@ -1,0 +1,17 @@
+// Whether strided arrays share a byte. Nothing here has state.
+//
+// The answers are exact for the layouts that slicing makes. The general problem is hard, so the
+// search is bounded, and an array that defeats it counts as overlapping.
+#pragma once
+
+#include "core/loop.h"
+
+GB_INLINE bool gb_ranges_meet(gb_range a, gb_range b) {
+    return a.start < b.start + b.size && b.start < a.start + a.size;
+}
+
+// Neither loop may be empty.
+bool gb_sides_overlap(const gb_loop *a, gb_side a_side, const gb_loop *b, gb_side b_side);
+
+// The loop must be arranged for dst.
+bool gb_dst_overlaps_itself(const gb_loop *);

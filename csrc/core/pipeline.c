@@ -1,0 +1,158 @@
+#include "core/pipeline.h"
+
+#include "core/lane.h"
+#include "core/staging.h"
+#include "core/tuning.h"
+#include "core/workers.h"
+
+#include <stdatomic.h>
+
+typedef struct {
+    const gb_pipeline *work;
+    gb_lane *lane;
+    gb_lease ring, device_slots;
+    int64_t queued;  // chunks handed to the GPU
+    int64_t arrived; // chunks that the GPU is known to have finished
+
+    // Pieces are numbered through all chunks, and claimed in order while their chunk is open.
+    _Alignas(64) _Atomic int64_t open_chunks;
+    _Alignas(64) _Atomic int64_t next_piece;
+    _Alignas(64) _Atomic int64_t pieces_moved[GB_LANE_EVENTS]; // by slot, over all its chunks
+} run;
+
+static gb_chunk chunk_at(const run *state, int64_t index) {
+    return (gb_chunk){index, gb_lease_slot(&state->ring, index),
+                      gb_lease_slot(&state->device_slots, index)};
+}
+
+static gb_progress move_next_piece(void *context) {
+    run *state = context;
+    const gb_pipeline *work = state->work;
+    int64_t piece = state->next_piece;
+    do {
+        if (piece == work->chunks * work->pieces) {
+            return GB_EXHAUSTED;
+        }
+        if (piece >= state->open_chunks * work->pieces) {
+            return GB_BLOCKED;
+        }
+    } while (!atomic_compare_exchange_weak(&state->next_piece, &piece, piece + 1));
+    const gb_chunk chunk = chunk_at(state, piece / work->pieces);
+    work->move_piece(work->context, &chunk, piece % work->pieces);
+    state->pieces_moved[chunk.index % state->ring.slots]++;
+    return GB_WORKED;
+}
+
+static bool host_has_finished(const run *state, int64_t chunk) {
+    const int64_t slots = state->ring.slots;
+    return chunk < 0 ||
+           state->pieces_moved[chunk % slots] >= (chunk / slots + 1) * state->work->pieces;
+}
+
+// Whether the host has to learn when the GPU finishes this chunk: to unpack it, or to reuse its
+// slot. The wait at the end covers the rest, and a lone chunk.
+static bool is_awaited(const run *state, int64_t chunk) {
+    const gb_pipeline *work = state->work;
+    if (work->pinned_bytes == 0 || work->chunks == 1) {
+        return false;
+    }
+    return !work->upload || chunk + state->ring.slots < work->chunks;
+}
+
+static bool can_enqueue(const run *state) {
+    const gb_pipeline *work = state->work;
+    const int64_t previous_user = state->queued - state->ring.slots;
+    return state->queued < work->chunks &&
+           (work->pinned_bytes == 0 ||
+            (previous_user < state->arrived &&
+             host_has_finished(state, work->upload ? state->queued : previous_user)));
+}
+
+// A device slot belongs to one stream, which orders the chunks that use it.
+static gb_status enqueue_next(run *state) {
+    const gb_chunk chunk = chunk_at(state, state->queued++);
+    gb_stream stream = NULL;
+    GB_TRY(gb_lane_stream(state->lane, chunk.index % state->device_slots.slots, &stream));
+    GB_TRY(state->work->enqueue(state->work->context, &chunk, stream));
+    if (!is_awaited(state, chunk.index)) {
+        return GB_OK;
+    }
+    gb_event event = NULL;
+    GB_TRY(gb_lane_event(state->lane, chunk.index % state->ring.slots, &event));
+    return gb_event_record(event, stream);
+}
+
+static void note_arrivals(run *state, int64_t arrived) {
+    state->arrived = arrived;
+    state->open_chunks = arrived + (state->work->upload ? state->ring.slots : 0);
+}
+
+static bool expects_arrival(const run *state) {
+    return state->arrived < state->queued && is_awaited(state, state->arrived);
+}
+
+// The most urgent thing that can be done now: the link must never run dry.
+static gb_status take_turn(run *state, bool *out_advanced) {
+    *out_advanced = true;
+    if (can_enqueue(state)) {
+        return enqueue_next(state);
+    }
+    if (expects_arrival(state)) {
+        bool done = false;
+        GB_TRY(gb_event_poll(state->lane->events[state->arrived % state->ring.slots], &done));
+        if (done) {
+            note_arrivals(state, state->arrived + 1);
+            return GB_OK;
+        }
+    }
+    *out_advanced = move_next_piece(state) == GB_WORKED;
+    return GB_OK;
+}
+
+static gb_status drive(run *state) {
+    const gb_pipeline *work = state->work;
+    for (int64_t since = 0;
+         state->queued < work->chunks || (!work->upload && expects_arrival(state));) {
+        bool advanced = false;
+        GB_TRY(take_turn(state, &advanced));
+        if (advanced) {
+            since = 0;
+        } else {
+            gb_back_off(&since);
+        }
+    }
+    // The arrival of a download's last chunk already shows that the streams are idle.
+    if (state->arrived < work->chunks) {
+        GB_TRY(gb_lane_wait(state->lane, state->device_slots.slots));
+        note_arrivals(state, work->chunks);
+    }
+    while (move_next_piece(state) == GB_WORKED) {
+    }
+    return GB_OK;
+}
+
+gb_status gb_pipeline_run(const gb_pipeline *work) {
+    GB_ENTER(work->device);
+    GB_SCOPED(gb_lane_give_back) gb_lane *lane = NULL;
+    GB_SCOPED(gb_lease_end) gb_lease ring = {0};
+    GB_SCOPED(gb_lease_end) gb_lease device_slots = {0};
+    const int64_t ring_slots = gb_clamp(GB_MAX_RING / gb_max(work->pinned_bytes, 1), 1,
+                                        gb_min(work->chunks, GB_LANE_EVENTS));
+    GB_TRY(gb_lane_take(work->device, &lane));
+    GB_TRY(gb_lease_pinned(work->device, work->pinned_bytes, ring_slots, &ring));
+    GB_TRY(gb_lease_device(work->device, work->device_bytes, gb_min(work->chunks, GB_LANE_STREAMS),
+                           &device_slots));
+
+    run state = {.work = work, .lane = lane, .ring = ring, .device_slots = device_slots};
+    note_arrivals(&state, 0);
+    gb_job job = {
+        .step = move_next_piece, .context = &state, .helpers = gb_helpers_for(work->host_bytes)};
+    gb_job_post(&job);
+    const gb_status status = drive(&state);
+    gb_job_withdraw(&job);
+    if (status != GB_OK) {
+        // What was queued still uses the staging and the operands.
+        gb_lane_wait(lane, device_slots.slots);
+    }
+    return status;
+}

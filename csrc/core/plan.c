@@ -1,0 +1,123 @@
+#include "core/plan.h"
+
+#include "core/dma.h"
+#include "core/overlap.h"
+#include "core/tuning.h"
+
+#include <math.h>
+
+static bool copies_onto_itself(const gb_loop *loop) {
+    for (int i = 0; i < loop->ndim; i++) {
+        if (loop->axes[i].stride[GB_DST] != loop->axes[i].stride[GB_SRC]) {
+            return false;
+        }
+    }
+    return loop->address[GB_DST] == loop->address[GB_SRC] && !gb_loop_converts(loop);
+}
+
+gb_route gb_plan_route(const gb_loop *loop, const gb_place places[2], bool connected) {
+    if (gb_loop_items(loop) == 0 || copies_onto_itself(loop)) {
+        return GB_ROUTE_NOTHING;
+    }
+    if (gb_sides_overlap(loop, GB_DST, loop, GB_SRC)) {
+        return GB_ROUTE_OVERLAP;
+    }
+    const bool from_gpu = places[GB_SRC].space == GB_ON_GPU;
+    if (places[GB_DST].space != GB_ON_GPU) {
+        return from_gpu ? GB_ROUTE_DOWNLOAD : GB_ROUTE_HOST;
+    }
+    if (!from_gpu) {
+        return gb_loop_fill_size(loop) > 0 ? GB_ROUTE_FILL : GB_ROUTE_UPLOAD;
+    }
+    if (places[GB_DST].gpu == places[GB_SRC].gpu) {
+        return GB_ROUTE_DEVICE;
+    }
+    return connected ? GB_ROUTE_PEER : GB_ROUTE_RELAY;
+}
+
+gb_type gb_wire_type(const gb_loop *loop, gb_side host) {
+    const gb_side gpu = gb_other_side(host);
+    return loop->type[gb_loop_itemsize(loop, gpu) < gb_loop_itemsize(loop, host) ? gpu : host];
+}
+
+int64_t gb_chunk_bytes(int64_t bytes) {
+    const int64_t ideal = (int64_t)sqrt((double)bytes * (double)GB_CHUNK_SCALE);
+    return gb_clamp(ideal, GB_CHUNK_SCALE, GB_MAX_CHUNK);
+}
+
+bool gb_is_plain_device_copy(const gb_loop *loop) {
+    return !gb_loop_converts(loop) && gb_loop_run(loop) == gb_loop_items(loop) &&
+           (loop->address[GB_DST] | loop->address[GB_SRC]) % GB_VECTOR_BYTES == 0;
+}
+
+// Whether the copy engine can move a chunk straight between `side` and staging.
+static bool reaches_directly(const gb_loop *chunk, gb_side side, const gb_crossing *crossing,
+                             int64_t max_pitch) {
+    gb_loop transfer;
+    gb_loop_copy(&transfer, chunk);
+    gb_loop_stage(&transfer, gb_other_side(side), 0, crossing->wire, crossing->host == GB_SRC);
+    gb_loop_arrange(&transfer, crossing->host);
+    return gb_dma_suits(&transfer, max_pitch);
+}
+
+static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2], gb_crossing *out) {
+    const gb_side gpu = gb_other_side(host);
+    const int64_t max_pitch = places[gpu].gpu->max_pitch;
+    const bool locked = places[host].space == GB_PAGE_LOCKED;
+    const bool upload = host == GB_SRC;
+    gb_loop_sort(loop, host);
+    out->host = host;
+    out->wire = gb_wire_type(loop, host);
+
+    gb_loop chunk;
+    gb_loop_copy(&chunk, loop);
+    out->bytes = gb_loop_stage(&chunk, gpu, 0, out->wire, upload);
+    // What src repeats crosses once, so only a kernel can spread it out.
+    const bool spreads = out->bytes < gb_loop_items(loop) * gb_number_size(out->wire.number);
+    if (locked && !spreads && gb_dma_suits(loop, max_pitch)) {
+        out->packs = out->reorders = false;
+        out->chunk_bytes = out->bytes;
+        gb_tiling_create(loop, gpu, out->bytes, upload, &out->chunks);
+        return;
+    }
+    const int64_t max_items = gb_chunk_bytes(out->bytes) / gb_number_size(out->wire.number);
+    gb_tiling_create(loop, gpu, max_items, upload, &out->chunks);
+    gb_tiling_cut(&out->chunks, loop, 0, &chunk);
+    out->packs = !locked || !reaches_directly(&chunk, host, out, max_pitch);
+    out->reorders = !out->packs || spreads || !reaches_directly(&chunk, gpu, out, max_pitch);
+    out->chunk_bytes = gb_loop_stage(&chunk, gpu, 0, out->wire, upload);
+}
+
+void gb_plan_copy(const gb_loop *loop, const gb_place places[2], bool connected, gb_plan *out) {
+    gb_loop_copy(&out->loop, loop);
+    out->route = gb_plan_route(loop, places, connected);
+    if (out->route == GB_ROUTE_UPLOAD || out->route == GB_ROUTE_DOWNLOAD) {
+        plan_crossing(&out->loop, out->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST, places,
+                      &out->crossing);
+    }
+}
+
+void gb_plan_host_leg(const gb_plan *plan, const gb_chunk *chunk, gb_loop *out) {
+    const gb_crossing *crossing = &plan->crossing;
+    gb_tiling_cut(&crossing->chunks, &plan->loop, chunk->index, out);
+    gb_loop_stage(out, gb_other_side(crossing->host), chunk->pinned, crossing->wire,
+                  crossing->host == GB_SRC);
+}
+
+void gb_plan_gpu_legs(const gb_plan *plan, const gb_chunk *chunk, gb_loop *out_transfer,
+                      gb_loop *out_kernel) {
+    const gb_crossing *crossing = &plan->crossing;
+    const gb_side host = crossing->host;
+    const bool upload = host == GB_SRC;
+    gb_tiling_cut(&crossing->chunks, &plan->loop, chunk->index, out_transfer);
+    if (crossing->reorders) {
+        gb_loop_copy(out_kernel, out_transfer);
+        gb_loop_stage(out_kernel, host, chunk->device, crossing->wire, upload);
+        gb_loop_arrange(out_kernel, GB_DST);
+        gb_loop_stage(out_transfer, gb_other_side(host), chunk->device, crossing->wire, upload);
+    }
+    if (crossing->packs) {
+        gb_loop_stage(out_transfer, host, chunk->pinned, crossing->wire, upload);
+    }
+    gb_loop_arrange(out_transfer, host);
+}

@@ -1,0 +1,69 @@
+// The planner: from a loop and where its sides live, to a route. It is a pure function.
+#pragma once
+
+#include "core/tiling.h"
+
+typedef enum {
+    GB_PAGEABLE,
+    GB_PAGE_LOCKED, // the copy engine can reach all of it
+    GB_ON_GPU,      // device or managed memory
+} gb_space;
+
+typedef struct {
+    gb_space space;
+    const gb_device *gpu; // NULL if no GPU knows the memory
+} gb_place;
+
+typedef enum {
+    GB_ROUTE_NOTHING,
+    GB_ROUTE_OVERLAP, // two copies, through a temporary
+    GB_ROUTE_HOST,
+    GB_ROUTE_FILL,
+    GB_ROUTE_DEVICE,
+    GB_ROUTE_PEER,
+    GB_ROUTE_RELAY, // between GPUs that cannot reach each other
+    GB_ROUTE_UPLOAD,
+    GB_ROUTE_DOWNLOAD,
+} gb_route;
+
+// How an upload or a download crosses the link. It goes in chunks, each in the host array's order.
+typedef struct {
+    gb_side host;
+    gb_type wire;        // the type that crosses
+    bool packs;          // the host moves each chunk through pinned staging
+    bool reorders;       // a kernel moves each chunk through device staging
+    int64_t bytes;       // that cross
+    int64_t chunk_bytes; // at most
+    gb_tiling chunks;
+} gb_crossing;
+
+typedef struct {
+    gb_route route;
+    gb_loop loop;         // arranged for the host's side in a crossing, and otherwise for dst
+    gb_crossing crossing; // only in an upload or a download
+} gb_plan;
+
+// `loop` is arranged for dst. `connected` says whether dst's GPU can read src's.
+gb_route gb_plan_route(const gb_loop *, const gb_place places[2], bool connected);
+void gb_plan_copy(const gb_loop *, const gb_place places[2], bool connected, gb_plan *out);
+
+typedef struct {
+    int64_t index;
+    uintptr_t pinned, device; // the staging that it has been given
+} gb_chunk;
+
+// The legs of a chunk's journey. The host's, between its array and pinned staging, keeps the
+// chunk's axes so that it can be cut into pieces. The other two are arranged; the kernel's is only
+// set if the crossing reorders.
+void gb_plan_host_leg(const gb_plan *, const gb_chunk *, gb_loop *out);
+void gb_plan_gpu_legs(const gb_plan *, const gb_chunk *, gb_loop *out_transfer,
+                      gb_loop *out_kernel);
+
+// The narrower of a loop's two types. On a tie, that of `host`, so that the GPU converts.
+gb_type gb_wire_type(const gb_loop *, gb_side host);
+
+// The size of the chunks in which `bytes` should cross the link.
+int64_t gb_chunk_bytes(int64_t bytes);
+
+// Whether the copy engine, rather than a kernel, should run a loop that stays on the GPUs.
+bool gb_is_plain_device_copy(const gb_loop *);

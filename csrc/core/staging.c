@@ -1,0 +1,110 @@
+#include "core/staging.h"
+
+#include "core/allocation.h"
+#include "core/host_copy.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+enum { UNITS = 64, SLOT_ALIGNMENT = 4096 };
+#define PINNED_BYTES (64 * GB_MIB)
+#define DEVICE_BYTES (32 * GB_MIB)
+
+struct gb_arena {
+    gb_range memory;
+    uint64_t leased; // a bit for each unit
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t lease_ended = PTHREAD_COND_INITIALIZER;
+static gb_arena pinned_arena;
+static gb_arena device_arenas[GB_MAX_GPUS];
+
+static gb_status allocate_pinned(const gb_device *device, gb_range *out) {
+    gb_range memory = {.size = PINNED_BYTES};
+    GB_TRY(gb_cpu()->backend->allocate(gb_cpu(), GB_HEAP_HOST, memory.size, &memory.start));
+    // A forked child has no use for it, and a fork would have to copy every locked page.
+    madvise((void *)memory.start, memory.size, MADV_DONTFORK);
+    gb_host_touch(memory);
+    // If it cannot be locked, the driver stages each transfer again, which is only slower.
+    gb_gpu_lock_pages(device, memory);
+    *out = memory;
+    return GB_OK;
+}
+
+static gb_status allocate_on_device(const gb_device *device, gb_range *out) {
+    gb_allocation *allocation = NULL;
+    GB_TRY(gb_allocation_create(&(gb_allocation_request){device, GB_DEVICE, false, DEVICE_BYTES},
+                                &allocation));
+    *out = allocation->block;
+    return GB_OK;
+}
+
+// The longest run of free units, cut to `wanted`.
+static uint64_t free_run(uint64_t leased, int64_t wanted) {
+    uint64_t starts = ~leased;
+    uint64_t run = 1;
+    for (int64_t length = 1; length < wanted && (starts & starts >> 1); length++) {
+        starts &= starts >> 1;
+        run = run << 1 | 1;
+    }
+    return starts ? run << __builtin_ctzll(starts) : 0;
+}
+
+// Called with the lock held.
+static void take_units(gb_arena *arena, int64_t slot_bytes, int64_t slots, gb_lease *out) {
+    const int64_t unit_bytes = arena->memory.size / UNITS;
+    const int64_t least = gb_ceil_div(slot_bytes, unit_bytes);
+    const int64_t most = gb_ceil_div(slot_bytes * slots, unit_bytes);
+    uint64_t units = 0;
+    for (;;) {
+        const int64_t half_of_free = __builtin_popcountll(~arena->leased) / 2;
+        units = free_run(arena->leased, gb_clamp(half_of_free, least, most));
+        if (__builtin_popcountll(units) >= least) {
+            break;
+        }
+        pthread_cond_wait(&lease_ended, &lock);
+    }
+    arena->leased |= units;
+    *out = (gb_lease){
+        .arena = arena,
+        .units = units,
+        .start = arena->memory.start + __builtin_ctzll(units) * unit_bytes,
+        .slot_bytes = slot_bytes,
+        .slots = gb_min(slots, __builtin_popcountll(units) * unit_bytes / slot_bytes),
+    };
+}
+
+static gb_status lease(gb_arena *arena, gb_status (*allocate)(const gb_device *, gb_range *),
+                       const gb_device *device, int64_t slot_bytes, int64_t slots, gb_lease *out) {
+    *out = (gb_lease){.slots = slots};
+    if (slot_bytes == 0) {
+        return GB_OK;
+    }
+    pthread_mutex_lock(&lock);
+    const gb_status status = arena->memory.size > 0 ? GB_OK : allocate(device, &arena->memory);
+    if (status == GB_OK) {
+        take_units(arena, gb_round_up(slot_bytes, SLOT_ALIGNMENT), slots, out);
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+gb_status gb_lease_pinned(const gb_device *device, int64_t slot_bytes, int64_t slots,
+                          gb_lease *out) {
+    return lease(&pinned_arena, allocate_pinned, device, slot_bytes, slots, out);
+}
+
+gb_status gb_lease_device(const gb_device *device, int64_t slot_bytes, int64_t slots,
+                          gb_lease *out) {
+    return lease(&device_arenas[device->index], allocate_on_device, device, slot_bytes, slots, out);
+}
+
+void gb_lease_end(gb_lease *lease) {
+    if (lease->arena) {
+        pthread_mutex_lock(&lock);
+        lease->arena->leased &= ~lease->units;
+        pthread_mutex_unlock(&lock);
+        pthread_cond_broadcast(&lease_ended);
+    }
+}

@@ -1,0 +1,238 @@
+// Workers take no lock: a job must reach a dozen of them within a microsecond or two. Whoever posts
+// or withdraws a job deals the jobs out to the workers' mailboxes and advances the epoch.
+#include "core/workers.h"
+
+#include "core/tuning.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { MAX_WORKERS = 31, YIELD_AFTER_NS = 20000, SLEEP_AFTER_NS = 5000000, NAP_NS = 50000 };
+
+typedef struct {
+    _Alignas(64) _Atomic(gb_job *) assigned;
+    _Atomic(gb_job *) inside; // keeps the job's owner from returning
+    atomic_bool asleep;
+    sem_t alarm;
+} worker;
+
+static worker workers[MAX_WORKERS];
+static _Alignas(64) atomic_uint epoch;
+
+static _Alignas(64) pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jobs` and `started`
+static TAILQ_HEAD(, gb_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
+static atomic_int started;
+static int usable_cpus;
+
+static int64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
+void gb_back_off(int64_t *since) {
+    const int64_t now = now_ns();
+    *since = *since ? *since : now;
+    if (now - *since > SLEEP_AFTER_NS) {
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    } else if (now - *since > YIELD_AFTER_NS) {
+        sched_yield();
+    }
+}
+
+static void wake(int index) {
+    if (index < MAX_WORKERS && workers[index].assigned && workers[index].asleep &&
+        atomic_exchange(&workers[index].asleep, false)) {
+        sem_post(&workers[index].alarm);
+    }
+}
+
+static void sleep_unless_changed(worker *self, unsigned seen) {
+    self->asleep = true;
+    // If a waker has already cleared the flag, its post has to be consumed.
+    if (epoch == seen || !atomic_exchange(&self->asleep, false)) {
+        while (sem_wait(&self->alarm) != 0) {
+        }
+    }
+}
+
+// Returns whether there was a job.
+static bool help(worker *self, unsigned seen) {
+    gb_job *job = self->assigned;
+    self->inside = job;
+    // Still assigned now that we are marked as inside, so it cannot have been withdrawn.
+    if (job && self->assigned == job) {
+        gb_progress progress = GB_WORKED;
+        for (int64_t blocked_since = 0; progress != GB_EXHAUSTED && epoch == seen;) {
+            progress = job->step(job->context);
+            if (progress == GB_BLOCKED) {
+                gb_back_off(&blocked_since);
+            } else {
+                blocked_since = 0;
+            }
+        }
+    }
+    self->inside = NULL;
+    return job != NULL;
+}
+
+static void *work(void *argument) {
+    worker *self = argument;
+    const int index = (int)(self - workers);
+    for (int64_t idle_since = 0;;) {
+        const unsigned seen = epoch;
+        // A wake-up costs microseconds, so each worker passes it on to two more.
+        wake(2 * index + 1);
+        wake(2 * index + 2);
+        if (help(self, seen)) {
+            idle_since = 0;
+        }
+        while (epoch == seen) {
+            if (idle_since && now_ns() - idle_since > GB_WORKER_SPIN_NS) {
+                sleep_unless_changed(self, seen);
+                break;
+            }
+            gb_back_off(&idle_since);
+        }
+    }
+    return NULL;
+}
+
+static bool start_worker(worker *fresh) {
+    // Signals are for the program's own threads.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    sem_init(&fresh->alarm, 0, 0);
+    pthread_t thread;
+    const bool created = pthread_create(&thread, NULL, work, fresh) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (created) {
+        pthread_setname_np(thread, "gpubuf-worker");
+        pthread_detach(thread);
+    }
+    return created;
+}
+
+// Deals the workers out in turn, from the first on, which is what the chain of wake-ups relies on.
+static void deal_jobs(void) {
+    int callers = 0;
+    gb_job *job = NULL;
+    TAILQ_FOREACH(job, &jobs, link) {
+        callers++;
+    }
+    const int available = (int)gb_min(gb_min(usable_cpus, GB_MAX_THREADS) - callers, MAX_WORKERS);
+    int dealt = 0;
+    for (int round = 0; round < available; round++) {
+        TAILQ_FOREACH(job, &jobs, link) {
+            if (round < job->helpers && dealt < available) {
+                started += dealt == started && start_worker(&workers[dealt]);
+                if (dealt < started) {
+                    workers[dealt++].assigned = job;
+                }
+            }
+        }
+    }
+    for (; dealt < started; dealt++) {
+        workers[dealt].assigned = NULL;
+    }
+    epoch++;
+    wake(0);
+}
+
+// A container's quota is not reflected in the affinity mask.
+static int64_t cpu_quota(void) {
+    char text[64] = "";
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (file) {
+        text[fread(text, 1, sizeof text - 1, file)] = '\0';
+        (void)fclose(file);
+    }
+    char *rest = NULL;
+    const int64_t quota = strtoll(text, &rest, 10);
+    const int64_t period = strtoll(rest, NULL, 10);
+    return quota > 0 && period > 0 ? gb_ceil_div(quota, period) : CPU_SETSIZE;
+}
+
+// The child of a fork has none of the threads, and perhaps a lock that one of them held.
+static void forget_workers(void) {
+    pthread_mutex_init(&lock, NULL);
+    TAILQ_INIT(&jobs);
+    memset(workers, 0, sizeof workers);
+    started = 0;
+}
+
+static void count_cpus(void) {
+    cpu_set_t allowed;
+    const int in_mask =
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+    usable_cpus = (int)gb_min(in_mask, cpu_quota());
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+void gb_job_post(gb_job *job) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (job->helpers > 0) {
+        pthread_once(&once, count_cpus);
+        pthread_mutex_lock(&lock);
+        TAILQ_INSERT_TAIL(&jobs, job, link);
+        deal_jobs();
+        pthread_mutex_unlock(&lock);
+    }
+}
+
+void gb_job_withdraw(gb_job *job) {
+    if (job->helpers > 0) {
+        pthread_mutex_lock(&lock);
+        TAILQ_REMOVE(&jobs, job, link);
+        deal_jobs();
+        pthread_mutex_unlock(&lock);
+        for (int index = 0; index < started; index++) {
+            for (int64_t since = 0; workers[index].inside == job;) {
+                gb_back_off(&since);
+            }
+        }
+    }
+}
+
+typedef struct {
+    _Atomic int64_t next;
+    int64_t count;
+    void (*task)(void *, int64_t);
+    void *context;
+} task_list;
+
+static gb_progress run_next_task(void *context) {
+    task_list *tasks = context;
+    const int64_t index = tasks->next++;
+    if (index >= tasks->count) {
+        return GB_EXHAUSTED;
+    }
+    tasks->task(tasks->context, index);
+    return GB_WORKED;
+}
+
+void gb_parallel_for(int64_t count, int helpers, void (*task)(void *, int64_t), void *context) {
+    task_list tasks = {.count = count, .task = task, .context = context};
+    gb_job job = {
+        .step = run_next_task, .context = &tasks, .helpers = (int)gb_min(helpers, count - 1)};
+    gb_job_post(&job);
+    while (run_next_task(&tasks) == GB_WORKED) {
+    }
+    gb_job_withdraw(&job);
+}
+
+int gb_helpers_for(int64_t bytes) {
+    return (int)gb_clamp(bytes / GB_BYTES_PER_THREAD - 1, 0, MAX_WORKERS);
+}
+
+int64_t gb_piece_bytes(int64_t bytes) {
+    return gb_clamp(bytes / 16, GB_MIN_PIECE, GB_MAX_PIECE);
+}

@@ -1,0 +1,38 @@
+// The threads that help with large copies. They start at first need and sleep when idle.
+//
+// A caller always works on its own job as well, so it never depends on getting a worker.
+#pragma once
+
+#include "common/prelude.h"
+
+#include <sys/queue.h>
+
+typedef enum {
+    GB_WORKED,
+    GB_BLOCKED,   // there will be more to do later
+    GB_EXHAUSTED, // all the work has been claimed
+} gb_progress;
+
+typedef struct gb_job {
+    gb_progress (*step)(void *context); // claims and does one piece; called from many threads
+    void *context;
+    int helpers; // the most workers that are of use
+    TAILQ_ENTRY(gb_job) link;
+} gb_job;
+
+// Concurrent jobs share the workers evenly.
+void gb_job_post(gb_job *);
+// Returns once no worker is inside the job.
+void gb_job_withdraw(gb_job *);
+
+// Calls `task` once for each index below `count`, and returns when all have finished.
+void gb_parallel_for(int64_t count, int helpers, void (*task)(void *context, int64_t index),
+                     void *context);
+
+// How many workers a job that moves this much should ask for, and how much each should claim.
+int gb_helpers_for(int64_t bytes);
+int64_t gb_piece_bytes(int64_t bytes);
+
+// One turn of a polling loop. It spins at first, then yields the CPU, and in a long wait sleeps.
+// `since` starts at 0, and is set back to 0 whenever the loop gets something done.
+void gb_back_off(int64_t *since);

@@ -1,0 +1,58 @@
+// The CPython and NumPy interfaces, and the bridge from the core's errors to theirs. Include it
+// first.
+//
+// In this folder, functions that return int or a pointer fail with -1 or NULL and an exception set.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL gb_numpy_api
+#ifndef GB_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+#include "common/prelude.h"
+#include "common/status.h"
+
+_Static_assert(_Generic((npy_intp)0, int64_t: 1, default: 0),
+               "shapes are shared with NumPy as they are");
+
+extern PyObject *gb_device_error, *gb_out_of_memory_error;
+
+int gb_py_add_errors(PyObject *module);
+
+// Raises the exception that goes with a status other than GB_OK.
+int gb_py_check(gb_status);
+
+// Raises `type` with the message "<expected>, not <the object's type>", and returns -1.
+int gb_py_wrong_type(PyObject *type, const char *expected, PyObject *object);
+
+// module.name, imported.
+PyObject *gb_py_import(const char *module, const char *name);
+
+// Runs a call of the core with the GIL released, and checks its status.
+#define GB_WITHOUT_GIL(call)                               \
+    __extension__({                                        \
+        PyThreadState *const thread = PyEval_SaveThread(); \
+        const gb_status outcome = (call);                  \
+        PyEval_RestoreThread(thread);                      \
+        gb_py_check(outcome);                              \
+    })
+
+GB_INLINE void gb_py_drop(void *variable) {
+    PyObject *object = NULL;
+    memcpy((void *)&object, variable, sizeof(PyObject *));
+    Py_XDECREF(object);
+}
+
+// Marks a variable that owns its reference, or is NULL, until the end of its scope.
+#define GB_OWNED GB_SCOPED(gb_py_drop)
+
+// For method tables, which hold every calling convention as a PyCFunction.
+#define GB_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define GB_KEYWORDS (METH_FASTCALL | METH_KEYWORDS)
+#define GB_CALL_PARAMETERS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames

@@ -1,0 +1,162 @@
+#include "python/arguments.h"
+
+#include "core/devices.h"
+#include "python/placement.h"
+
+#include <stdio.h>
+
+static int index_of(PyObject *text, const char *const *names, int count) {
+    for (int index = 0; index < count && names[index]; index++) {
+        if (PyUnicode_CompareWithASCIIString(text, names[index]) == 0) {
+            return index;
+        }
+    }
+    return -1;
+}
+
+static PyObject **slot_for(const gb_signature *signature, PyObject *keyword,
+                           gb_arguments *arguments) {
+    int index = index_of(keyword, signature->names, GB_MAX_PARAMETERS);
+    if (index >= 0) {
+        return &arguments->named[index];
+    }
+    index = signature->takes_placement
+                ? index_of(keyword, gb_placement_keywords, GB_PLACEMENT_KEYWORDS)
+                : -1;
+    return index >= 0 ? &arguments->placement[index] : NULL;
+}
+
+int gb_parse(const gb_signature *signature, GB_CALL_PARAMETERS, gb_arguments *out) {
+    const char *function = signature->function;
+    *out = (gb_arguments){0};
+    if (nargs > signature->positional) {
+        PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)",
+                     function, signature->positional, nargs);
+        return -1;
+    }
+    for (Py_ssize_t index = 0; index < nargs; index++) {
+        out->named[index] = args[index];
+    }
+    for (Py_ssize_t index = 0; kwnames && index < Py_SIZE(kwnames); index++) {
+        PyObject *keyword = PyTuple_GetItem(kwnames, index);
+        PyObject **slot = slot_for(signature, keyword, out);
+        if (!slot || *slot) {
+            PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", function,
+                         slot ? "multiple values for" : "an unexpected keyword", keyword);
+            return -1;
+        }
+        *slot = args[nargs + index];
+    }
+    for (int index = 0; index < signature->required; index++) {
+        if (!out->named[index]) {
+            PyErr_Format(PyExc_TypeError, "%s() missing required argument '%s'", function,
+                         signature->names[index]);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static int wrong_type(PyObject *object, const char *name, const char *expected) {
+    char text[GB_MESSAGE_BYTES];
+    (void)snprintf(text, sizeof text, "%s must be %s", name, expected);
+    return gb_py_wrong_type(PyExc_TypeError, text, object);
+}
+
+int gb_parse_integer(PyObject *object, const char *name, int64_t *out) {
+    if (PyBool_Check(object) || !PyIndex_Check(object)) {
+        return wrong_type(object, name, "an integer");
+    }
+    int overflow = 0;
+    *out = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow) {
+        PyErr_Format(PyExc_ValueError, "%s must fit in 64 bits, but is %R", name, object);
+        return -1;
+    }
+    return *out == -1 && PyErr_Occurred() ? -1 : 0;
+}
+
+int gb_parse_choice(PyObject *object, const char *name, const char *const *choices, int count) {
+    if (!PyUnicode_Check(object)) {
+        return wrong_type(object, name, "a string");
+    }
+    const int index = index_of(object, choices, count);
+    if (index < 0) {
+        char list[GB_MESSAGE_BYTES] = "";
+        for (int i = 0, length = 0; i < count; i++) {
+            const char *separator = i == count - 1 ? " or " : ", ";
+            length += snprintf(list + length, sizeof list - length, "%s'%s'",
+                               i > 0 ? separator : "", choices[i]);
+        }
+        PyErr_Format(PyExc_ValueError, "%s must be %s, not %R", name, list, object);
+    }
+    return index;
+}
+
+int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDIM]) {
+    const bool scalar_array = PyArray_Check(object) && PyArray_NDIM((PyArrayObject *)object) == 0;
+    if (!PySequence_Check(object) || scalar_array) {
+        return gb_parse_integer(object, name, out) < 0 ? -1 : 1;
+    }
+    const Py_ssize_t count = PySequence_Size(object);
+    if (count > GB_MAX_NDIM) {
+        PyErr_Format(PyExc_ValueError, "%s has %zd entries, but a Buffer has at most %d axes", name,
+                     count, GB_MAX_NDIM);
+        return -1;
+    }
+    for (Py_ssize_t index = 0; index < count; index++) {
+        GB_OWNED PyObject *entry = PySequence_GetItem(object, index);
+        if (!entry || gb_parse_integer(entry, name, &out[index]) < 0) {
+            return -1;
+        }
+    }
+    return (int)count;
+}
+
+int gb_check_axis(int64_t axis, int ndim, const char *name) {
+    if (axis >= -ndim && axis < ndim) {
+        return (int)(axis < 0 ? axis + ndim : axis);
+    }
+    GB_OWNED PyObject *type = gb_py_import("numpy.exceptions", "AxisError");
+    GB_OWNED PyObject *details = type ? Py_BuildValue("Lis", (long long)axis, ndim, name) : NULL;
+    if (details) {
+        PyErr_SetObject(type, details);
+    }
+    return -1;
+}
+
+const gb_device *gb_parse_device(PyObject *object) {
+    const gb_device *device = NULL;
+    int64_t ordinal = 0;
+    if (PyUnicode_Check(object)) {
+        // PyArg_Parse refuses embedded NUL characters.
+        const char *name = NULL;
+        const bool found = PyArg_Parse(object, "s", &name) &&
+                           GB_WITHOUT_GIL(gb_device_by_name(name, "device", &device)) == 0;
+        return found ? device : NULL;
+    }
+    if (!PyIndex_Check(object)) {
+        wrong_type(object, "device", "an integer or a string");
+        return NULL;
+    }
+    const bool found = gb_parse_integer(object, "device", &ordinal) == 0 &&
+                       GB_WITHOUT_GIL(gb_device_by_ordinal(ordinal, &device)) == 0;
+    return found ? device : NULL;
+}
+
+int gb_check_dtype(PyArray_Descr *dtype) {
+    if (PyDataType_REFCHK(dtype) || PyDataType_ELSIZE(dtype) == 0) {
+        PyErr_Format(PyExc_TypeError, "%R is not supported: its items %s", dtype,
+                     PyDataType_REFCHK(dtype) ? "are objects or vary in width" : "have no size");
+        return -1;
+    }
+    return 0;
+}
+
+PyArray_Descr *gb_parse_dtype(PyObject *object) {
+    PyArray_Descr *dtype = NULL;
+    if (PyArray_DescrConverter(object ? object : Py_None, &dtype) && gb_check_dtype(dtype) < 0) {
+        Py_CLEAR(dtype);
+    }
+    return dtype;
+}

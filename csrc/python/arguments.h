@@ -1,0 +1,43 @@
+// From Python arguments to C values.
+#pragma once
+
+#include "python/api.h"
+
+#include "backend/backend.h"
+#include "core/layout.h"
+
+enum { GB_MAX_PARAMETERS = 3, GB_PLACEMENT_KEYWORDS = 10 };
+
+typedef struct {
+    const char *function;
+    const char *names[GB_MAX_PARAMETERS];
+    int required, positional; // how many of the names, from the first
+    bool takes_placement;
+} gb_signature;
+
+// Borrowed references, or NULL for what was left out.
+typedef struct {
+    PyObject *named[GB_MAX_PARAMETERS];
+    PyObject *placement[GB_PLACEMENT_KEYWORDS];
+} gb_arguments;
+
+// The stable ABI's own parser needs a tuple and a dict, which cost more than a warm allocation.
+int gb_parse(const gb_signature *, GB_CALL_PARAMETERS, gb_arguments *out);
+
+GB_INLINE bool gb_is_given(PyObject *argument) {
+    return argument && argument != Py_None;
+}
+
+// `name` is the argument's, for errors.
+int gb_parse_integer(PyObject *, const char *name, int64_t *out);
+// Returns the index of the choice.
+int gb_parse_choice(PyObject *, const char *name, const char *const *choices, int count);
+// An integer, or a sequence of them. Returns how many.
+int gb_parse_integers(PyObject *, const char *name, int64_t out[GB_MAX_NDIM]);
+// Returns the axis, counted from the first.
+int gb_check_axis(int64_t axis, int ndim, const char *name);
+const gb_device *gb_parse_device(PyObject *);
+
+// A new reference to a dtype that a Buffer can hold; float64 if none is given.
+PyArray_Descr *gb_parse_dtype(PyObject *);
+int gb_check_dtype(PyArray_Descr *);

@@ -1,0 +1,141 @@
+// A Buffer's metadata. Nothing here touches its data.
+#include "python/buffer_methods.h"
+
+#include "core/order.h"
+
+static PyTypeObject *pitched_ptr_type;
+
+int gb_py_add_pitched_ptr_type(PyObject *module) {
+    static PyStructSequence_Field fields[] = {
+        {"ptr", "The address of the first item."},
+        {"pitch", "The bytes from one row to the next."},
+        {"xsize", "The bytes of a row, without padding."},
+        {"ysize", "The rows of the allocation from one slice to the next."},
+        {0},
+    };
+    static PyStructSequence_Desc description = {
+        "gpubuf.PitchedPtr", "The fields of a cudaPitchedPtr.", fields, GB_COUNT_OF(fields) - 1};
+    pitched_ptr_type = PyStructSequence_NewType(&description);
+    return pitched_ptr_type ? PyModule_AddType(module, pitched_ptr_type) : -1;
+}
+
+static int64_t nbytes_of(const gb_buffer *self) {
+    return gb_buffer_size(self) * PyDataType_ELSIZE(self->dtype);
+}
+
+typedef struct {
+    int axis; // GB_NO_AXIS below two axes
+    int64_t pitch, rows;
+    bool has_slices;
+    int64_t slice_pitch;
+} pitches;
+
+static pitches pitches_of(const gb_buffer *self) {
+    const gb_layout layout = gb_buffer_layout(self);
+    if (self->ndim < 2) {
+        return (pitches){GB_NO_AXIS, nbytes_of(self), 1, false, nbytes_of(self)};
+    }
+    const int axis =
+        self->pitch_axis != GB_NO_AXIS ? self->pitch_axis : gb_layout_second_fastest_axis(&layout);
+    const int outside =
+        layout.strides[axis] != 0 ? gb_layout_axis_outside(&layout, axis) : GB_NO_AXIS;
+    return (pitches){axis, layout.strides[axis], layout.shape[axis], outside != GB_NO_AXIS,
+                     outside != GB_NO_AXIS ? layout.strides[outside]
+                                           : layout.strides[axis] * layout.shape[axis]};
+}
+
+static unsigned long long give_out_ptr(const gb_buffer *self) {
+    gb_expose(self->allocation);
+    return self->address + gb_ptr_offset(self->allocation, self->kind);
+}
+
+static PyObject *pitched_ptr_of(const gb_buffer *self) {
+    const gb_layout layout = gb_buffer_layout(self);
+    const pitches found = pitches_of(self);
+    int64_t xsize = 0;
+    if (gb_layout_pitched_row(&layout, found.axis, &xsize) != GB_OK) {
+        return PyErr_Format(PyExc_ValueError,
+                            "pitched_ptr cannot describe a view of shape %s and strides %s: %s",
+                            gb_shape_to_text(self->ndim, layout.shape).text,
+                            gb_shape_to_text(self->ndim, layout.strides).text, gb_message());
+    }
+    int64_t ysize = found.rows;
+    if (found.has_slices) {
+        ysize = found.slice_pitch / found.pitch;
+    } else if (self->ndim >= 2 && self->pitch_axis != GB_NO_AXIS &&
+               found.pitch == self->allocated_pitch) {
+        ysize = gb_max(ysize, self->allocated_rows);
+    }
+    return PyObject_CallFunction((PyObject *)pitched_ptr_type, "((KLLL))", give_out_ptr(self),
+                                 (long long)gb_max(found.pitch, xsize), (long long)xsize,
+                                 (long long)ysize);
+}
+
+static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {
+    const gb_layout layout = gb_buffer_layout(self);
+    return PyBool_FromLong(gb_layout_is_contiguous(&layout, fortran));
+}
+
+#define ATTRIBUTES(X)                                                                             \
+    X(shape, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).shape),                  \
+      "The length of each axis.")                                                                 \
+    X(strides, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).strides),              \
+      "The bytes from one item to the next along each axis.")                                     \
+    X(dtype, Py_NewRef((PyObject *)self->dtype), "The NumPy dtype of the items.")                 \
+    X(ndim, PyLong_FromLong(self->ndim), "The number of axes.")                                   \
+    X(size, PyLong_FromLongLong(gb_buffer_size(self)), "The number of items.")                    \
+    X(itemsize, PyLong_FromLongLong(PyDataType_ELSIZE(self->dtype)), "The bytes of one item.")    \
+    X(nbytes, PyLong_FromLongLong(nbytes_of(self)), "The bytes of all items, without padding.")   \
+    X(kind, PyUnicode_FromString(gb_kind_names[self->kind]),                                      \
+      "\"device\", \"pinned\", \"mapped\", \"managed\" or \"host\".")                             \
+    X(device, PyUnicode_FromString(self->allocation->device->id), "\"cuda:N\" or \"cpu\".")       \
+    X(label, Py_NewRef(self->label ? self->label : Py_None),                                      \
+      "The name given at allocation, or None.")                                                   \
+    X(readonly, PyBool_FromLong(self->readonly), "Whether writing is refused.")                   \
+    X(c_contiguous, contiguity_of(self, false), "Whether the items are dense, in C order.")       \
+    X(f_contiguous, contiguity_of(self, true), "Whether the items are dense, in Fortran order.")  \
+    X(ptr, PyLong_FromUnsignedLongLong(give_out_ptr(self)),                                       \
+      "The address that kernels use; the host's for pinned and host memory.\n\nOnce it has been " \
+      "read, gpubuf waits for the whole device before it touches or reuses the memory.")          \
+    X(pitch_axis, self->ndim < 2 ? Py_NewRef(Py_None) : PyLong_FromLong(pitches_of(self).axis),   \
+      "The axis whose stride is the pitch; None below two axes.")                                 \
+    X(pitch, PyLong_FromLongLong(pitches_of(self).pitch),                                         \
+      "The stride of the pitch axis; nbytes below two axes.")                                     \
+    X(slice_pitch, PyLong_FromLongLong(pitches_of(self).slice_pitch),                             \
+      "The stride of the axis just outside the pitch axis, or else pitch times rows.")            \
+    X(pitched_ptr, pitched_ptr_of(self),                                                          \
+      "The Buffer as a cudaPitchedPtr. Raises ValueError for a view that is not one.")            \
+    X(T, gb_buffer_transpose(self, NULL), "A view with the axes reversed.")
+
+#define DEFINE_GETTER(name, value, doc)                            \
+    static PyObject *get_##name(PyObject *object, void *closure) { \
+        gb_buffer *self = (gb_buffer *)object;                     \
+        (void)closure;                                             \
+        return value;                                              \
+    }
+ATTRIBUTES(DEFINE_GETTER)
+
+#define TABLE_ENTRY(name, value, doc) {#name, get_##name, NULL, doc, NULL},
+PyGetSetDef gb_buffer_attributes[] = {ATTRIBUTES(TABLE_ENTRY){0}};
+
+PyObject *gb_buffer_repr(gb_buffer *self) {
+    const gb_layout layout = gb_buffer_layout(self);
+    GB_OWNED PyObject *shape = get_shape((PyObject *)self, NULL);
+    GB_OWNED PyObject *strides = shape ? get_strides((PyObject *)self, NULL) : NULL;
+    if (!strides) {
+        return NULL;
+    }
+    PyObject *text =
+        PyUnicode_FromFormat("Buffer(shape=%R, dtype=%S, kind='%s', device='%s'", shape,
+                             self->dtype, gb_kind_names[self->kind], self->allocation->device->id);
+    if (text && !gb_layout_is_contiguous(&layout, false)) {
+        PyUnicode_AppendAndDel(&text, PyUnicode_FromFormat(", strides=%R", strides));
+    }
+    if (text && self->label) {
+        PyUnicode_AppendAndDel(&text, PyUnicode_FromFormat(", label=%R", self->label));
+    }
+    if (text) {
+        PyUnicode_AppendAndDel(&text, PyUnicode_FromString(")"));
+    }
+    return text;
+}

@@ -1,0 +1,157 @@
+#include "python/buffer_methods.h"
+
+#include <structmember.h>
+
+PyTypeObject *gb_buffer_type;
+
+gb_buffer *gb_buffer_create(int ndim, const int64_t *shape, const int64_t *strides,
+                            PyArray_Descr *dtype) {
+    gb_buffer *buffer = (gb_buffer *)PyType_GenericAlloc(gb_buffer_type, 2 * (Py_ssize_t)ndim);
+    if (buffer) {
+        buffer->dtype = (PyArray_Descr *)Py_NewRef((PyObject *)dtype);
+        buffer->ndim = ndim;
+        for (int axis = 0; axis < ndim; axis++) {
+            buffer->shape_and_strides[axis] = shape[axis];
+            buffer->shape_and_strides[ndim + axis] = strides[axis];
+        }
+    }
+    return buffer;
+}
+
+// A destructor has no caller to raise to, and may run while another exception is on its way.
+static void free_surplus(void) {
+    PyObject *type = NULL;
+    PyObject *value = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (GB_WITHOUT_GIL(gb_free_surplus()) < 0) {
+        PyErr_WriteUnraisable((PyObject *)gb_buffer_type);
+    }
+    PyErr_Restore(type, value, traceback);
+}
+
+static void destroy(gb_buffer *self) {
+    if (self->weak_references) {
+        PyObject_ClearWeakRefs((PyObject *)self);
+    }
+    if (self->allocation && gb_allocation_release(self->allocation)) {
+        free_surplus();
+    }
+    Py_DECREF(self->dtype);
+    Py_XDECREF(self->label);
+    PyObject_Free(self);
+    Py_DECREF(gb_buffer_type);
+}
+
+int gb_require_kind(const gb_buffer *buffer, const char *call, gb_kind kind, gb_kind alternative) {
+    if (buffer->kind == kind || buffer->kind == alternative) {
+        return 0;
+    }
+    const bool two = kind != alternative;
+    PyErr_Format(PyExc_TypeError, "%s needs a %s%s%s Buffer, not one of kind '%s'", call,
+                 gb_kind_names[kind], two ? " or " : "", two ? gb_kind_names[alternative] : "",
+                 gb_kind_names[buffer->kind]);
+    return -1;
+}
+
+static Py_ssize_t length(gb_buffer *self) {
+    if (self->ndim == 0) {
+        PyErr_SetString(PyExc_TypeError, "a 0-d Buffer has no length");
+        return -1;
+    }
+    return self->shape_and_strides[0];
+}
+
+static PyObject *iterate(gb_buffer *self) {
+    return length(self) < 0 ? NULL : PySeqIter_New((PyObject *)self);
+}
+
+// Python's fallback would compare views by identity, and always answer False.
+static int refuse_search(gb_buffer *self, PyObject *value) {
+    (void)self, (void)value;
+    PyErr_SetString(PyExc_TypeError, "a Buffer does not compare its items; search its to_numpy()");
+    return -1;
+}
+
+static PyMethodDef methods[] = {
+    {"transpose", GB_METHOD(gb_buffer_transpose), METH_VARARGS,
+     "transpose($self, /, *axes)\n--\n\nA view with the axes permuted; by default, reversed."},
+    {"reshape", GB_METHOD(gb_buffer_reshape), METH_VARARGS,
+     "reshape($self, /, *shape)\n--\n\nA view of another shape. Raises ValueError if that would "
+     "need a copy."},
+    {"view", GB_METHOD(gb_buffer_view), GB_KEYWORDS,
+     "view($self, /, dtype)\n--\n\nA view of the same bytes as another dtype. If the item size "
+     "differs, the last axis must be\ncontiguous, and changes length."},
+    {"device_view", GB_METHOD(gb_buffer_device_view), METH_NOARGS,
+     "device_view($self, /)\n--\n\nA view of mapped or managed memory as kind \"device\"."},
+    {"copy", GB_METHOD(gb_buffer_copy), GB_KEYWORDS,
+     "copy($self, /, **placement)\n--\n\nA new Buffer with the same values; by default, of the "
+     "same kind and on the same device."},
+    {"fill", GB_METHOD(gb_buffer_fill), GB_KEYWORDS,
+     "fill($self, /, value)\n--\n\nSet every item to a scalar."},
+    {"to_numpy", GB_METHOD(gb_buffer_to_numpy), GB_KEYWORDS,
+     "to_numpy($self, /, out=None, *, dtype=None)\n--\n\nCopy to a new C-order array, or to `out`, "
+     "which has the same shape and any strides."},
+    {"item", GB_METHOD(gb_buffer_item), METH_NOARGS,
+     "item($self, /)\n--\n\nThe only item, as a Python scalar."},
+    {"map", GB_METHOD(gb_buffer_map), GB_KEYWORDS,
+     "map($self, /, mode='rw')\n--\n\nA context manager that gives a NumPy array of the Buffer; "
+     "read-only with mode \"r\".\n\n"
+     "Device memory is staged, and written back if the block ends without an error. The array "
+     "turns\nread-only at the end."},
+    {"prefetch", GB_METHOD(gb_buffer_prefetch), GB_KEYWORDS,
+     "prefetch($self, /, device=None)\n--\n\nMove managed memory to a GPU or to \"cpu\"; by "
+     "default, to the Buffer's device."},
+    {"advise", GB_METHOD(gb_buffer_advise), GB_KEYWORDS,
+     "advise($self, /, advice, device=None, *, enable=True)\n--\n\nTell the driver how managed "
+     "memory will be used, or withdraw that advice.\n\n"
+     "`advice` is \"read_mostly\", \"preferred_location\" or \"accessed_by\"; the last two are "
+     "about\n`device`, by default the Buffer's own."},
+    {"__array__", GB_METHOD(gb_buffer_array), GB_KEYWORDS,
+     "__array__($self, /, dtype=None, copy=None)\n--\n\nA NumPy view where the host can reach the "
+     "memory, or a copy if one is asked for."},
+    {0},
+};
+
+static PyMemberDef members[] = {
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(gb_buffer, weak_references), READONLY, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_doc,
+     "A strided array in device, pinned, mapped, managed or host memory.\n\n"
+     "Make one with empty, zeros, full, empty_like, from_numpy or stack. Views share the memory,\n"
+     "which is released with the last of them."},
+    {Py_tp_dealloc, destroy},
+    {Py_tp_repr, gb_buffer_repr},
+    {Py_tp_iter, iterate},
+    {Py_tp_methods, methods},
+    {Py_tp_members, members},
+    {Py_tp_getset, gb_buffer_attributes},
+    {Py_nb_bool, gb_buffer_truth},
+    {Py_sq_length, length},
+    {Py_sq_item, gb_buffer_row},
+    {Py_sq_contains, refuse_search},
+    {Py_mp_subscript, gb_buffer_subscript},
+    {Py_mp_ass_subscript, gb_buffer_assign},
+    {Py_bf_getbuffer, gb_buffer_export},
+    {Py_bf_releasebuffer, gb_buffer_end_export},
+    {0},
+};
+
+int gb_py_add_buffer_type(PyObject *module) {
+    static PyType_Spec spec = {
+        .name = "gpubuf.Buffer",
+        .basicsize = sizeof(gb_buffer),
+        .itemsize = sizeof(int64_t),
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+        .slots = slots,
+    };
+    gb_buffer_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    if (!gb_buffer_type || gb_py_add_pitched_ptr_type(module) < 0 ||
+        gb_py_create_mapping_type() < 0) {
+        return -1;
+    }
+    return PyModule_AddType(module, gb_buffer_type);
+}

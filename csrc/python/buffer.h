@@ -1,0 +1,52 @@
+// The Buffer object: an immutable description of an array, and a reference to its memory.
+#pragma once
+
+#include "python/api.h"
+
+#include "core/allocation.h"
+#include "core/layout.h"
+
+typedef struct {
+    PyObject_VAR_HEAD
+    gb_allocation *allocation;
+    uintptr_t address; // of the first item; the host's, in pinned memory of either kind
+    PyArray_Descr *dtype;
+    PyObject *label; // or NULL
+    PyObject *weak_references;
+    gb_kind kind;
+    bool readonly;
+    int ndim;
+    int pitch_axis;                          // GB_NO_AXIS once a view has lost it
+    int64_t allocated_pitch, allocated_rows; // of the Buffer that this one is a view of
+    int64_t shape_and_strides[];
+} gb_buffer;
+
+extern PyTypeObject *gb_buffer_type;
+
+int gb_py_add_buffer_type(PyObject *module);
+
+GB_INLINE bool gb_is_buffer(PyObject *object) {
+    return Py_IS_TYPE(object, gb_buffer_type);
+}
+
+GB_INLINE gb_layout gb_buffer_layout(const gb_buffer *buffer) {
+    return (gb_layout){buffer->ndim, PyDataType_ELSIZE(buffer->dtype), buffer->shape_and_strides,
+                       buffer->shape_and_strides + buffer->ndim};
+}
+
+GB_INLINE int64_t gb_buffer_size(const gb_buffer *buffer) {
+    const gb_layout layout = gb_buffer_layout(buffer);
+    return gb_layout_size(&layout);
+}
+
+// From a Buffer's address to its `ptr`.
+GB_INLINE int64_t gb_ptr_offset(const gb_allocation *allocation, gb_kind kind) {
+    return kind == GB_PINNED ? 0 : allocation->kernel_offset;
+}
+
+// A Buffer with no memory yet.
+gb_buffer *gb_buffer_create(int ndim, const int64_t *shape, const int64_t *strides,
+                            PyArray_Descr *);
+
+// Raises TypeError unless the Buffer is of one of two kinds. `call` is the method that needs that.
+int gb_require_kind(const gb_buffer *, const char *call, gb_kind, gb_kind alternative);

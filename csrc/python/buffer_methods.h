@@ -1,0 +1,42 @@
+// The parts of the Buffer type, which buffer.c assembles.
+#pragma once
+
+#include "python/buffer.h"
+
+// attributes.c
+extern PyGetSetDef gb_buffer_attributes[];
+int gb_py_add_pitched_ptr_type(PyObject *module);
+PyObject *gb_buffer_repr(gb_buffer *);
+
+// views.c
+PyObject *gb_buffer_subscript(gb_buffer *, PyObject *index);
+PyObject *gb_buffer_row(gb_buffer *, Py_ssize_t index);
+PyObject *gb_buffer_transpose(gb_buffer *, PyObject *axes); // a tuple, or NULL
+PyObject *gb_buffer_reshape(gb_buffer *, PyObject *shape);
+PyObject *gb_buffer_view(gb_buffer *, GB_CALL_PARAMETERS);
+PyObject *gb_buffer_device_view(gb_buffer *, PyObject *unused);
+
+// host_access.c
+PyObject *gb_buffer_host_view(gb_buffer *, bool writable); // of any kind but "device"
+PyObject *gb_buffer_download(gb_buffer *, PyArray_Descr *dtype);
+int gb_buffer_export(gb_buffer *, Py_buffer *view, int flags);
+void gb_buffer_end_export(gb_buffer *, Py_buffer *view);
+PyObject *gb_buffer_array(gb_buffer *, GB_CALL_PARAMETERS);
+PyObject *gb_buffer_to_numpy(gb_buffer *, GB_CALL_PARAMETERS);
+PyObject *gb_buffer_item(gb_buffer *, PyObject *unused);
+int gb_buffer_truth(gb_buffer *);
+
+// mapping.c
+int gb_py_create_mapping_type(void);
+PyObject *gb_buffer_map(gb_buffer *, GB_CALL_PARAMETERS);
+
+// managed.c
+PyObject *gb_buffer_prefetch(gb_buffer *, GB_CALL_PARAMETERS);
+PyObject *gb_buffer_advise(gb_buffer *, GB_CALL_PARAMETERS);
+
+// copies.c
+int gb_buffer_assign(gb_buffer *, PyObject *index, PyObject *value);
+PyObject *gb_buffer_fill(gb_buffer *, GB_CALL_PARAMETERS);
+
+// factories.c
+PyObject *gb_buffer_copy(gb_buffer *, GB_CALL_PARAMETERS);

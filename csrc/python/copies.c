@@ -1,0 +1,154 @@
+// The calls that copy into memory that already exists.
+#include "python/module.h"
+
+#include "core/explain.h"
+#include "python/arguments.h"
+#include "python/buffer_methods.h"
+#include "python/transfer_list.h"
+
+typedef struct {
+    PyObject *dst, *src;
+} operand_pair;
+
+static void drop_pair(operand_pair *pair) {
+    Py_XDECREF(pair->dst);
+    Py_XDECREF(pair->src);
+}
+
+static int resolve_pair(PyObject *dst, PyObject *src, NPY_CASTING casting, operand_pair *out) {
+    out->dst = gb_as_destination(dst, "dst");
+    GB_OWNED PyObject *dtype = out->dst ? Py_NewRef((PyObject *)gb_describe(out->dst).dtype) : NULL;
+    out->src = dtype ? gb_as_copyto_source(src, (PyArray_Descr *)dtype, casting) : NULL;
+    return out->src ? 0 : -1;
+}
+
+static int parse_casting(PyObject *given, NPY_CASTING *out) {
+    const int casting =
+        given ? gb_parse_choice(given, "casting", gb_casting_names, GB_COUNT_OF(gb_casting_names))
+              : NPY_SAME_KIND_CASTING;
+    *out = (NPY_CASTING)gb_max(casting, 0);
+    return casting < 0 ? -1 : 0;
+}
+
+static PyObject *copy(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    static const gb_signature signature = {"copy", {"dst", "src", "casting"}, 2, 2, false};
+    gb_arguments given;
+    NPY_CASTING casting = NPY_NO_CASTING;
+    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+        parse_casting(given.named[2], &casting) < 0 ||
+        resolve_pair(given.named[0], given.named[1], casting, &pair) < 0 ||
+        gb_transfer(pair.dst, pair.src, casting, GB_EXISTING_DST) < 0) {
+        return NULL;
+    }
+    return Py_NewRef(Py_None);
+}
+
+static int add_pair(gb_transfer_list *list, PyObject *entry, NPY_CASTING casting) {
+    if (!PyTuple_Check(entry) && !PyList_Check(entry)) {
+        return gb_py_wrong_type(PyExc_TypeError, "each entry of pairs must be a (dst, src) tuple",
+                                entry);
+    }
+    GB_OWNED PyObject *both = PySequence_Tuple(entry);
+    if (both && PyTuple_Size(both) != 2) {
+        PyErr_Format(PyExc_ValueError,
+                     "each entry of pairs must be (dst, src), but one has length %zd",
+                     PyTuple_Size(both));
+        return -1;
+    }
+    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    if (!both ||
+        resolve_pair(PyTuple_GetItem(both, 0), PyTuple_GetItem(both, 1), casting, &pair) < 0) {
+        return -1;
+    }
+    return gb_transfer_list_add(list, pair.dst, pair.src, casting, GB_EXISTING_DST);
+}
+
+static PyObject *copy_many(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    static const gb_signature signature = {"copy_many", {"pairs", "casting"}, 1, 1, false};
+    gb_arguments given;
+    NPY_CASTING casting = NPY_NO_CASTING;
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+        parse_casting(given.named[1], &casting) < 0) {
+        return NULL;
+    }
+    GB_OWNED PyObject *pairs = PySequence_Tuple(given.named[0]);
+    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
+    if (!pairs || gb_transfer_list_start(&list) < 0) {
+        return NULL;
+    }
+    for (Py_ssize_t index = 0; index < Py_SIZE(pairs); index++) {
+        if (add_pair(&list, PyTuple_GetItem(pairs, index), casting) < 0) {
+            return NULL;
+        }
+    }
+    return gb_transfer_list_run(&list) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *explain(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    static const gb_signature signature = {"explain", {"dst", "src"}, 2, 2, false};
+    gb_arguments given;
+    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+        resolve_pair(given.named[0], given.named[1], NPY_UNSAFE_CASTING, &pair) < 0) {
+        return NULL;
+    }
+    gb_copy planned;
+    gb_explanation explanation;
+    const int whole =
+        gb_transfer_prepare(pair.dst, pair.src, NPY_UNSAFE_CASTING, GB_EXISTING_DST, &planned);
+    if (whole == 0) {
+        const bool same =
+            PyArray_EquivTypes(gb_describe(pair.dst).dtype, gb_describe(pair.src).dtype);
+        return PyUnicode_FromString(same ? "numpy: one copy for each run of fields"
+                                         : "numpy: converts on the host, in chunks");
+    }
+    return whole < 0 || GB_WITHOUT_GIL(gb_explain(&planned, &explanation)) < 0
+               ? NULL
+               : PyUnicode_FromString(explanation.text);
+}
+
+static int write_value(PyObject *target, PyObject *value,
+                       PyObject *(*resolve)(PyObject *, PyArray_Descr *)) {
+    GB_OWNED PyObject *dst = gb_as_destination(target, "the Buffer");
+    GB_OWNED PyObject *src = dst ? resolve(value, gb_describe(dst).dtype) : NULL;
+    return src ? gb_transfer(dst, src, NPY_UNSAFE_CASTING, GB_EXISTING_DST) : -1;
+}
+
+int gb_buffer_assign(gb_buffer *self, PyObject *index, PyObject *value) {
+    if (!value) {
+        PyErr_SetString(PyExc_ValueError, "cannot delete a Buffer's items");
+        return -1;
+    }
+    GB_OWNED PyObject *view = gb_buffer_subscript(self, index);
+    return view ? write_value(view, value, gb_as_assigned_value) : -1;
+}
+
+PyObject *gb_buffer_fill(gb_buffer *self, GB_CALL_PARAMETERS) {
+    static const gb_signature signature = {"fill", {"value"}, 1, 1, false};
+    gb_arguments given;
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+        write_value((PyObject *)self, given.named[0], gb_as_fill_value) < 0) {
+        return NULL;
+    }
+    return Py_NewRef(Py_None);
+}
+
+PyMethodDef gb_copy_functions[] = {
+    {"copy", GB_METHOD(copy), GB_KEYWORDS,
+     "copy(dst, src, *, casting='same_kind')\n--\n\n"
+     "Do what numpy.copyto does, between any two kinds of memory and any two layouts.\n\n"
+     "Either side may be a Buffer, a NumPy array or an object with the buffer protocol; `src` may\n"
+     "also be a scalar or a list. The copy is complete on return."},
+    {"copy_many", GB_METHOD(copy_many), GB_KEYWORDS,
+     "copy_many(pairs, *, casting='same_kind')\n--\n\n"
+     "Copy many (dst, src) pairs, with the result of copying them in order, in few transfers.\n\n"
+     "All pairs are checked before the first byte moves."},
+    {"explain", GB_METHOD(explain), GB_KEYWORDS,
+     "explain(dst, src)\n--\n\nName the route that copy would take. The wording is for people, and "
+     "may change."},
+    {0},
+};

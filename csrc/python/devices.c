@@ -1,0 +1,88 @@
+// The calls about devices as a whole.
+#include "python/module.h"
+
+#include "core/allocation.h"
+#include "core/devices.h"
+#include "python/arguments.h"
+
+static PyTypeObject *device_info_type;
+
+int gb_py_add_device_info_type(PyObject *module) {
+    static PyStructSequence_Field fields[] = {
+        {"device", "\"cuda:N\" or \"cpu\", as the device keyword takes it."},
+        {"name", "The product's name."},
+        {"memory", "Its memory in bytes."},
+        {"kinds", "The kinds of Buffer that it supports."},
+        {0},
+    };
+    static PyStructSequence_Desc description = {"gpubuf.DeviceInfo", "One entry of devices().",
+                                                fields, GB_COUNT_OF(fields) - 1};
+    device_info_type = PyStructSequence_NewType(&description);
+    return device_info_type ? PyModule_AddType(module, device_info_type) : -1;
+}
+
+static PyObject *describe_device(const gb_device *device) {
+    GB_OWNED PyObject *kinds = PyList_New(0);
+    for (gb_kind kind = 0; kinds && kind < GB_KIND_COUNT; kind++) {
+        GB_OWNED PyObject *name = PyUnicode_FromString(gb_kind_names[kind]);
+        if (!name || (gb_device_offers(device, kind) && PyList_Append(kinds, name) < 0)) {
+            return NULL;
+        }
+    }
+    return kinds ? PyObject_CallFunction((PyObject *)device_info_type, "((ssLN))", device->id,
+                                         device->name, (long long)device->memory_bytes,
+                                         PyList_AsTuple(kinds))
+                 : NULL;
+}
+
+static PyObject *devices(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    int gpus = 0;
+    GB_OWNED PyObject *list = GB_WITHOUT_GIL(gb_gpu_count(&gpus)) < 0 ? NULL : PyList_New(0);
+    for (int index = 0; list && index <= gpus; index++) {
+        GB_OWNED PyObject *info = describe_device(index < gpus ? gb_gpu(index) : gb_cpu());
+        if (!info || PyList_Append(list, info) < 0) {
+            return NULL;
+        }
+    }
+    return Py_XNewRef(list);
+}
+
+static PyObject *set_device(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    static const gb_signature signature = {"set_device", {"device"}, 1, 1, false};
+    gb_arguments given;
+    const gb_device *device = NULL;
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+        (gb_is_given(given.named[0]) && !(device = gb_parse_device(given.named[0])))) {
+        return NULL;
+    }
+    gb_choose_device(device);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *trim(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    return GB_WITHOUT_GIL(gb_trim()) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *driver_summary(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    int gpus = 0;
+    return GB_WITHOUT_GIL(gb_gpu_count(&gpus)) < 0 ? NULL
+                                                   : PyUnicode_FromFormat("%s", gb_gpu_summary());
+}
+
+PyMethodDef gb_device_functions[] = {
+    {"devices", devices, METH_NOARGS,
+     "devices()\n--\n\nA DeviceInfo for each visible GPU, and then one for the CPU."},
+    {"set_device", GB_METHOD(set_device), GB_KEYWORDS,
+     "set_device(device)\n--\n\nChoose this thread's default device, or with None withdraw the "
+     "choice.\n\nThe current CUDA context is left alone."},
+    {"trim", trim, METH_NOARGS,
+     "trim()\n--\n\nReturn released memory to the system.\n\nThis waits for a GPU if other code "
+     "may still be using some of it."},
+    {"driver_summary", driver_summary, METH_NOARGS,
+     "driver_summary()\n--\n\nWhich driver was found, or why none is used."},
+    {0},
+};

@@ -1,0 +1,219 @@
+// The ways from a Buffer to its values on the host: views, the buffer protocol and downloads.
+#include "python/buffer_methods.h"
+
+#include "python/arguments.h"
+#include "python/transfer.h"
+
+static void refuse_device_memory(PyObject *type) {
+    PyErr_SetString(
+        type,
+        "the host cannot view a Buffer of kind 'device': use to_numpy() for a copy, or map()");
+}
+
+// Call this before the host is given the Buffer's address.
+static int open_to_host(const gb_buffer *self) {
+    const gb_gpu_set users = gb_users_of(self->allocation);
+    if (users != 0 && GB_WITHOUT_GIL(gb_wait_for_gpus(users)) < 0) {
+        return -1;
+    }
+    gb_expose(self->allocation);
+    return 0;
+}
+
+static PyObject *array_over(gb_buffer *self, bool writable) {
+    const gb_layout layout = gb_buffer_layout(self);
+    GB_OWNED PyObject *array =
+        PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef((PyObject *)self->dtype),
+                             layout.ndim, layout.shape, layout.strides, (void *)self->address,
+                             writable ? NPY_ARRAY_WRITEABLE : 0, NULL);
+    return array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef((PyObject *)self)) == 0
+               ? Py_NewRef(array)
+               : NULL;
+}
+
+PyObject *gb_buffer_host_view(gb_buffer *self, bool writable) {
+    return open_to_host(self) < 0 ? NULL : array_over(self, writable);
+}
+
+// The format that NumPy gives the items, as bytes. numpy.asarray tries the buffer protocol before
+// __array__, so a format that would come back as another dtype has to be refused.
+static PyObject *format_of(gb_buffer *self) {
+    GB_OWNED PyObject *array = array_over(self, false);
+    GB_OWNED PyObject *memory = array ? PyMemoryView_FromObject(array) : NULL;
+    bool exact = memory != NULL;
+    if (exact && (self->dtype->type_num == NPY_VOID || PyDataType_METADATA(self->dtype))) {
+        GB_OWNED PyObject *again = PyArray_FROM_O(memory);
+        exact = again && PyArray_EquivTypes(PyArray_DESCR((PyArrayObject *)again), self->dtype);
+    }
+    if (!exact) {
+        if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_MemoryError)) {
+            return NULL;
+        }
+        PyErr_Clear();
+        return PyErr_Format(PyExc_BufferError,
+                            "the buffer protocol has no format for %R: use numpy.asarray, or view "
+                            "the Buffer as bytes",
+                            self->dtype);
+    }
+    GB_OWNED PyObject *format = PyObject_GetAttrString(memory, "format");
+    return format ? PyUnicode_AsUTF8String(format) : NULL;
+}
+
+static bool asks_for(int flags, int request) {
+    return (flags & request) == request;
+}
+
+// What the request needs and the Buffer is not, or NULL.
+static const char *unmet_need(const gb_buffer *self, int flags) {
+    const gb_layout layout = gb_buffer_layout(self);
+    const bool c_order = gb_layout_is_contiguous(&layout, false);
+    const bool f_order = gb_layout_is_contiguous(&layout, true);
+    if (asks_for(flags, PyBUF_WRITABLE) && self->readonly) {
+        return "writable";
+    }
+    if ((asks_for(flags, PyBUF_C_CONTIGUOUS) || !asks_for(flags, PyBUF_STRIDES)) && !c_order) {
+        return "C-contiguous";
+    }
+    if (asks_for(flags, PyBUF_F_CONTIGUOUS) && !f_order) {
+        return "Fortran-contiguous";
+    }
+    return asks_for(flags, PyBUF_ANY_CONTIGUOUS) && !c_order && !f_order ? "contiguous" : NULL;
+}
+
+int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
+    view->obj = NULL;
+    if (self->kind == GB_DEVICE) {
+        refuse_device_memory(PyExc_BufferError);
+        return -1;
+    }
+    const char *need = unmet_need(self, flags);
+    if (need) {
+        PyErr_Format(PyExc_BufferError, "the consumer needs %s memory, which %R is not", need,
+                     self);
+        return -1;
+    }
+    GB_OWNED PyObject *format = NULL;
+    if ((asks_for(flags, PyBUF_FORMAT) && !(format = format_of(self))) || open_to_host(self) < 0) {
+        return -1;
+    }
+    const Py_ssize_t itemsize = PyDataType_ELSIZE(self->dtype);
+    const bool has_axes = self->ndim > 0;
+    *view = (Py_buffer){
+        .buf = (void *)self->address,
+        .obj = Py_NewRef((PyObject *)self),
+        .len = gb_buffer_size(self) * itemsize,
+        .itemsize = itemsize,
+        .readonly = self->readonly,
+        .ndim = asks_for(flags, PyBUF_ND) ? self->ndim : has_axes,
+        .format = format ? PyBytes_AsString(format) : NULL,
+        .shape = has_axes && asks_for(flags, PyBUF_ND) ? self->shape_and_strides : NULL,
+        .strides = has_axes && asks_for(flags, PyBUF_STRIDES) ? self->shape_and_strides + self->ndim
+                                                              : NULL,
+        .internal = Py_XNewRef(format),
+    };
+    return 0;
+}
+
+void gb_buffer_end_export(gb_buffer *self, Py_buffer *view) {
+    (void)self;
+    Py_XDECREF((PyObject *)view->internal);
+}
+
+PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype) {
+    GB_OWNED PyObject *array = gb_new_array(self->ndim, self->shape_and_strides, dtype);
+    return array && gb_transfer(array, (PyObject *)self, NPY_UNSAFE_CASTING, GB_FRESH_DST) == 0
+               ? Py_NewRef(array)
+               : NULL;
+}
+
+static PyArray_Descr *dtype_or_own(const gb_buffer *self, PyObject *given) {
+    return gb_parse_dtype(gb_is_given(given) ? given : (PyObject *)self->dtype);
+}
+
+PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
+    static const gb_signature signature = {"__array__", {"dtype", "copy"}, 0, 2, false};
+    gb_arguments given;
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
+        return NULL;
+    }
+    const int copies = gb_is_given(given.named[1]) ? PyObject_IsTrue(given.named[1]) : 0;
+    if (copies < 0) {
+        return NULL;
+    }
+    if (!copies && self->kind == GB_DEVICE) {
+        refuse_device_memory(PyExc_TypeError);
+        return NULL;
+    }
+    // NumPy makes any conversion, since it may ask for dtypes that a Buffer cannot hold.
+    GB_OWNED PyObject *array =
+        copies ? gb_buffer_download(self, self->dtype) : gb_buffer_host_view(self, !self->readonly);
+    PyArray_Descr *dtype = NULL;
+    if (!array || !PyArray_DescrConverter2(given.named[0] ? given.named[0] : Py_None, &dtype)) {
+        return NULL;
+    }
+    const bool forbids_copy = gb_is_given(given.named[1]) && !copies;
+    return PyArray_FromAny(array, dtype, 0, 0,
+                           NPY_ARRAY_FORCECAST | (forbids_copy ? NPY_ARRAY_ENSURENOCOPY : 0), NULL);
+}
+
+static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype) {
+    if (!PyArray_Check(out)) {
+        return gb_py_wrong_type(PyExc_TypeError, "out must be a NumPy array", out);
+    }
+    GB_OWNED PyObject *dst = gb_as_destination(out, "out");
+    if (!dst) {
+        return -1;
+    }
+    const gb_operand to = gb_describe(dst);
+    const gb_layout *layout = &to.array.layout;
+    if (dtype && !PyArray_EquivTypes(dtype, to.dtype)) {
+        PyErr_Format(PyExc_TypeError, "dtype is %R, but out has %R", dtype, to.dtype);
+        return -1;
+    }
+    if (layout->ndim != self->ndim ||
+        !PyArray_CompareLists(layout->shape, self->shape_and_strides, self->ndim)) {
+        PyErr_Format(PyExc_ValueError, "out has shape %s, but the Buffer has %s",
+                     gb_shape_to_text(layout->ndim, layout->shape).text,
+                     gb_shape_to_text(self->ndim, self->shape_and_strides).text);
+        return -1;
+    }
+    return gb_transfer(dst, (PyObject *)self, NPY_SAME_KIND_CASTING, GB_EXISTING_DST);
+}
+
+PyObject *gb_buffer_to_numpy(gb_buffer *self, GB_CALL_PARAMETERS) {
+    static const gb_signature signature = {"to_numpy", {"out", "dtype"}, 0, 1, false};
+    gb_arguments given;
+    GB_OWNED PyArray_Descr *dtype = gb_parse(&signature, args, nargs, kwnames, &given) < 0
+                                        ? NULL
+                                        : dtype_or_own(self, given.named[1]);
+    if (!dtype) {
+        return NULL;
+    }
+    PyObject *out = given.named[0];
+    if (!gb_is_given(out)) {
+        return gb_buffer_download(self, dtype);
+    }
+    return download_into(self, out, gb_is_given(given.named[1]) ? dtype : NULL) < 0
+               ? NULL
+               : Py_NewRef(out);
+}
+
+static PyObject *download_only_item(gb_buffer *self, const char *purpose) {
+    if (gb_buffer_size(self) != 1) {
+        return PyErr_Format(PyExc_ValueError, "%s needs a Buffer of size 1, not %zd", purpose,
+                            gb_buffer_size(self));
+    }
+    return gb_buffer_download(self, self->dtype);
+}
+
+PyObject *gb_buffer_item(gb_buffer *self, PyObject *unused) {
+    (void)unused;
+    GB_OWNED PyObject *array = download_only_item(self, "item()");
+    return array ? PyArray_GETITEM((PyArrayObject *)array, PyArray_DATA((PyArrayObject *)array))
+                 : NULL;
+}
+
+int gb_buffer_truth(gb_buffer *self) {
+    GB_OWNED PyObject *array = download_only_item(self, "a truth value");
+    return array ? PyObject_IsTrue(array) : -1;
+}

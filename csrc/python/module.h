@@ -1,0 +1,10 @@
+// The module's functions, by the file that defines them.
+#pragma once
+
+#include "python/api.h"
+
+extern PyMethodDef gb_factory_functions[];
+extern PyMethodDef gb_copy_functions[];
+extern PyMethodDef gb_device_functions[];
+
+int gb_py_add_device_info_type(PyObject *module);

@@ -1,0 +1,154 @@
+// Copies that need NumPy's knowledge of dtypes. The data passes through it in bounded chunks.
+#include "python/transfer.h"
+
+#include "core/overlap.h"
+
+#define CHUNK_BYTES (4 * GB_MIB)
+
+// One item of `dtype`, in which exactly the bytes that NumPy's own copy writes are not zero.
+static PyObject *field_mask(PyArray_Descr *dtype) {
+    GB_OWNED PyObject *ones = gb_new_array(0, NULL, dtype);
+    GB_OWNED PyObject *mask = ones ? gb_new_array(0, NULL, dtype) : NULL;
+    if (!mask) {
+        return NULL;
+    }
+    PyArray_FILLWBYTE((PyArrayObject *)ones, 1);
+    PyArray_FILLWBYTE((PyArrayObject *)mask, 0);
+    return PyArray_CopyInto((PyArrayObject *)mask, (PyArrayObject *)ones) < 0 ? NULL
+                                                                              : Py_NewRef(mask);
+}
+
+int gb_has_gaps(PyArray_Descr *dtype) {
+    if (!PyDataType_HASFIELDS(dtype)) {
+        return 0;
+    }
+    GB_OWNED PyObject *mask = field_mask(dtype);
+    return mask ? memchr(PyArray_DATA((PyArrayObject *)mask), 0, PyDataType_ELSIZE(dtype)) != NULL
+                : -1;
+}
+
+// Copies bytes [begin, end) of each item.
+static int copy_bytes(gb_operand dst, gb_operand src, int64_t begin, int64_t end) {
+    dst.array.address += begin;
+    src.array.address += begin;
+    dst.array.layout.itemsize = src.array.layout.itemsize = end - begin;
+    gb_copy copy;
+    return gb_transfer_create(&dst, &src, &copy) < 0 ? -1 : gb_transfer_run(&copy);
+}
+
+// A gap may hold the fields that a view of some others leaves out.
+static int copy_fields(const gb_operand *dst, const gb_operand *src) {
+    GB_OWNED PyObject *mask = field_mask(dst->dtype);
+    if (!mask) {
+        return -1;
+    }
+    const char *in_field = PyArray_DATA((PyArrayObject *)mask);
+    const int64_t itemsize = dst->array.layout.itemsize;
+    for (int64_t begin = 0; begin < itemsize;) {
+        const int64_t end = begin + (int64_t)strnlen(in_field + begin, itemsize - begin);
+        if (end > begin && copy_bytes(*dst, *src, begin, end) < 0) {
+            return -1;
+        }
+        begin = end + 1;
+    }
+    return 0;
+}
+
+static gb_operand describe_temporary(PyObject *array) {
+    gb_operand operand = gb_describe(array);
+    operand.allocation = &gb_ordinary_memory;
+    return operand;
+}
+
+static PyObject *snapshot(const gb_operand *src) {
+    const gb_layout *layout = &src->array.layout;
+    GB_OWNED PyObject *array = gb_new_array(layout->ndim, layout->shape, src->dtype);
+    return array && copy_bytes(describe_temporary(array), *src, 0, layout->itemsize) == 0
+               ? Py_NewRef(array)
+               : NULL;
+}
+
+static int convert_chunk(const gb_operand *dst, const gb_operand *src) {
+    GB_OWNED PyObject *before = snapshot(src);
+    GB_OWNED PyObject *after =
+        before ? gb_new_array(dst->array.layout.ndim, dst->array.layout.shape, dst->dtype) : NULL;
+    if (!after || PyArray_CopyInto((PyArrayObject *)after, (PyArrayObject *)before) < 0) {
+        return -1;
+    }
+    const gb_operand converted = describe_temporary(after);
+    return copy_fields(dst, &converted);
+}
+
+// Both sides have `shape`, which is halved along dst's slowest axes until it is small enough.
+// NOLINTNEXTLINE(misc-no-recursion): each level halves the data
+static int convert_in_chunks(gb_operand dst, gb_operand src, int64_t *shape) {
+    const gb_layout *layout = &dst.array.layout;
+    int slowest = GB_NO_AXIS;
+    for (int axis = 0; axis < layout->ndim; axis++) {
+        if (shape[axis] > 1 && (slowest == GB_NO_AXIS ||
+                                gb_abs(layout->strides[axis]) > gb_abs(layout->strides[slowest]))) {
+            slowest = axis;
+        }
+    }
+    const int64_t itemsize = gb_max(layout->itemsize, src.array.layout.itemsize);
+    if (slowest == GB_NO_AXIS || gb_layout_size(layout) <= CHUNK_BYTES / itemsize) {
+        return convert_chunk(&dst, &src);
+    }
+    const int64_t extent = shape[slowest];
+    shape[slowest] = extent / 2;
+    if (convert_in_chunks(dst, src, shape) < 0) {
+        return -1;
+    }
+    dst.array.address += extent / 2 * layout->strides[slowest];
+    src.array.address += extent / 2 * src.array.layout.strides[slowest];
+    shape[slowest] = extent - extent / 2;
+    const int result = convert_in_chunks(dst, src, shape);
+    shape[slowest] = extent;
+    return result;
+}
+
+static int copy_apart(gb_operand dst, gb_operand src) {
+    if (PyArray_EquivTypes(dst.dtype, src.dtype)) {
+        return copy_fields(&dst, &src);
+    }
+    const gb_layout to = dst.array.layout;
+    const gb_layout from = src.array.layout;
+    int64_t shape[GB_MAX_NDIM];
+    int64_t src_strides[GB_MAX_NDIM];
+    for (int axis = 0; axis < to.ndim; axis++) {
+        const int src_axis = axis + from.ndim - to.ndim;
+        shape[axis] = to.shape[axis];
+        src_strides[axis] = src_axis >= 0 && from.shape[src_axis] > 1 ? from.strides[src_axis] : 0;
+    }
+    dst.array.layout.shape = shape;
+    src.array.layout = (gb_layout){to.ndim, from.itemsize, shape, src_strides};
+    return convert_in_chunks(dst, src, shape);
+}
+
+static bool overlap(const gb_operand *a, const gb_operand *b) {
+    gb_loop a_region;
+    gb_loop b_region;
+    return gb_region_of(a, &a_region) && gb_region_of(b, &b_region) &&
+           gb_sides_overlap(&a_region, GB_DST, &b_region, GB_DST);
+}
+
+// A view that no other code can reach, and so reshape while the chunks are copied.
+static PyObject *private_view(PyObject *operand) {
+    return gb_is_buffer(operand) ? Py_NewRef(operand)
+                                 : PyArray_View((PyArrayObject *)operand, NULL, &PyArray_Type);
+}
+
+int gb_transfer_with_numpy(PyObject *dst, PyObject *src) {
+    GB_OWNED PyObject *dst_view = private_view(dst);
+    GB_OWNED PyObject *src_view = dst_view ? private_view(src) : NULL;
+    if (!src_view) {
+        return -1;
+    }
+    const gb_operand to = gb_describe(dst_view);
+    const gb_operand from = gb_describe(src_view);
+    if (!overlap(&to, &from)) {
+        return copy_apart(to, from);
+    }
+    GB_OWNED PyObject *temporary = snapshot(&from);
+    return temporary ? copy_apart(to, describe_temporary(temporary)) : -1;
+}

@@ -1,0 +1,38 @@
+// The two sides of a copy: from any object to a Buffer or a NumPy array, and from that to the core.
+#pragma once
+
+#include "python/buffer.h"
+
+#include "core/loop.h"
+
+// Each of these returns a new reference to an operand: a Buffer or an array, of a supported dtype.
+
+// It can be written to, and is the object's own memory.
+PyObject *gb_as_destination(PyObject *, const char *name);
+
+// What numpy.asarray would make of the object. `dtype` may be NULL, and only applies to Python
+// values: arrays keep their own, for the copy to convert.
+PyObject *gb_as_array(PyObject *, PyArray_Descr *dtype);
+
+// What numpy.copyto, or assignment, would read for a destination of `dtype`.
+PyObject *gb_as_copyto_source(PyObject *, PyArray_Descr *dtype, NPY_CASTING);
+PyObject *gb_as_assigned_value(PyObject *, PyArray_Descr *dtype);
+PyObject *gb_as_fill_value(PyObject *, PyArray_Descr *dtype);
+
+extern const char *const gb_casting_names[NPY_UNSAFE_CASTING + 1];
+
+// Borrows everything from the operand. Python code can reshape an array in place, so a description
+// is good only until some runs.
+typedef struct {
+    gb_array array; // of type GB_BYTES
+    PyArray_Descr *dtype;
+    gb_allocation *allocation; // NULL for an array
+} gb_operand;
+
+gb_operand gb_describe(PyObject *operand);
+
+// A loop whose dst covers the operand's bytes, for questions of overlap. False if there are none.
+bool gb_region_of(const gb_operand *, gb_loop *out);
+
+// A new, uninitialised C-order array.
+PyObject *gb_new_array(int ndim, const int64_t *shape, PyArray_Descr *);
