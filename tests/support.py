@@ -1,6 +1,9 @@
 """What the behavioural tests share: random data, layouts, and NumPy as the oracle."""
 
+import functools
 import math
+import os
+import zlib
 from dataclasses import dataclass, replace
 
 import ml_dtypes
@@ -30,24 +33,31 @@ NUMBERS = (
 # One dtype for each size of word that the hardware moves.
 WORDS = ("u1", "u2", "u4", "u8", "c16")
 
-# One stream for the whole run, so that what an earlier copy left in a cache or in staging memory
-# is never the right answer.
-_rng = np.random.default_rng(0)
+
+@functools.lru_cache(maxsize=1)
+def _generator_for(test):
+    return np.random.default_rng(zlib.crc32(test.encode()))
+
+
+def _generator():
+    """One stream per test: a failure repeats when its test runs alone, and what an earlier copy
+    left in a cache or in staging memory is never the right answer."""
+    return _generator_for(os.environ.get("PYTEST_CURRENT_TEST", ""))
 
 
 def random_bytes(count):
-    return _rng.bit_generator.random_raw(count // 8 + 1).view(np.uint8)[:count]
+    return _generator().bit_generator.random_raw(count // 8 + 1).view(np.uint8)[:count]
 
 
 def random_array(shape, dtype):
     """Random values, of which every conversion to a number type is defined."""
     values = np.empty(shape, dtype)
     if values.dtype.kind == "b":
-        values[...] = _rng.integers(2, size=shape, dtype=bool)
+        values[...] = _generator().integers(2, size=shape, dtype=bool)
     elif values.dtype.kind in "fc" or values.dtype == BFLOAT16:
-        values[...] = _rng.random(shape) * 100
+        values[...] = _generator().random(shape) * 100
         if values.dtype.kind == "c":
-            values.imag = _rng.random(shape)
+            values.imag = _generator().random(shape)
     else:
         bytes_of(values)[:] = random_bytes(values.nbytes)
     return values

@@ -1,5 +1,7 @@
 """copy gives NumPy's result for random shapes, layouts, dtypes and places, and writes no more."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -24,6 +26,14 @@ numbers = st.sampled_from([*NUMBERS, *NUMBERS, *FOREIGN_NUMBERS])
 opaque_items = st.sampled_from([*WORDS, *WORDS, "u1", "u2", "V3", "S5", "V6", "V12", "V48", "V100"])
 plain_copies = opaque_items.map(lambda name: (np.dtype(name), np.dtype(name)))
 conversions = st.tuples(numbers, numbers)
+plain_and_converting = pytest.mark.parametrize(
+    "dtype_pairs", [plain_copies, conversions], ids=["plain", "converting"]
+)
+
+
+def share_of_the_profile(share, at_least):
+    """Lets a test grow with the Hypothesis profile, which asks for thousands of cases on a GPU."""
+    return settings(max_examples=max(at_least, int(share * settings().max_examples)))
 
 
 @st.composite
@@ -38,22 +48,37 @@ def layout_pairs(draw, dtype_pairs, sizes_in_bytes):
     return draw(layouts(shape, dst_dtype)), draw(layouts(src_shape, src_dtype))
 
 
-@pytest.mark.parametrize("dtype_pairs", [plain_copies, conversions], ids=["plain", "converting"])
+@plain_and_converting
 @pytest.mark.parametrize(
     ("sizes_in_bytes", "at_least", "share"),
     [
-        pytest.param([16 * KiB, 200, 2 * KiB, 100 * KiB], 400, 1 / 2, id="small"),
-        pytest.param([300 * KiB, MiB], 80, 1 / 10, id="medium"),
-        pytest.param([3 * MiB, 6 * MiB], 20, 1 / 60, id="large"),
+        pytest.param([16 * KiB, 200, 2 * KiB, 100 * KiB], 300, 1 / 3, id="small"),
+        pytest.param([300 * KiB, MiB], 60, 1 / 15, id="medium"),
+        pytest.param([3 * MiB, 6 * MiB], 15, 1 / 100, id="large"),
     ],
 )
 def test_any_layout_to_any_layout(dtype_pairs, sizes_in_bytes, at_least, share):
-    # This test alone grows with the profile, which asks for thousands of examples on a GPU.
-    @settings(max_examples=max(at_least, int(share * settings().max_examples)))
+    @share_of_the_profile(share, at_least)
     @given(layout_pairs(dtype_pairs, sizes_in_bytes), places, places)
     def check(pair, dst_place, src_place):
         dst, src = pair
         check_copy(dst.twin(dst_place), src.twin(src_place))
+
+    check()
+
+
+@plain_and_converting
+def test_transposes_on_the_device(dtype_pairs):
+    """The tile kernels have the most geometry to get wrong, and few cases above reach them."""
+    tileable = shapes(40_000).filter(lambda shape: len(shape) > 1 and math.prod(shape) > 4096)
+
+    @share_of_the_profile(1 / 5, at_least=100)
+    @given(st.data(), dtype_pairs, tileable)
+    def check(data, dtypes, shape):
+        axes = data.draw(st.permutations(range(len(shape))).filter(lambda p: p != sorted(p)))
+        dst = data.draw(layouts(tuple(shape[axis] for axis in axes), dtypes[0]))
+        src = data.draw(layouts(shape, dtypes[1]))
+        check_copy(dst.twin("device"), src.twin("device").transpose(axes))
 
     check()
 

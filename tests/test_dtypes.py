@@ -1,5 +1,7 @@
 """Every fixed-size dtype is stored and copied exactly; the others are refused."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -163,9 +165,10 @@ VARIABLE_WIDTH = [np.dtype("O"), np.dtype("i4,O"), np.dtype(("O", 2)), np.dtypes
 
 @pytest.mark.parametrize("dtype", [*VARIABLE_WIDTH, "S", "U", "V0"], ids=str)
 def test_a_buffer_needs_a_fixed_size_dtype(dtype):
-    with pytest.raises(TypeError, match="dtype"):
+    named = re.escape(repr(np.dtype(dtype)))
+    with pytest.raises(TypeError, match=named):
         gb.empty(3, dtype)
-    with pytest.raises(TypeError, match="dtype"):
+    with pytest.raises(TypeError, match=named):
         gb.empty(48, "u1").view(dtype)
 
 
@@ -188,5 +191,5 @@ def test_a_buffer_needs_a_fixed_size_dtype(dtype):
     ],
 )
 def test_arrays_that_are_more_than_their_bytes_are_refused(array, call):
-    with pytest.raises(TypeError, match=r"dtype|[mM]asked"):
+    with pytest.raises(TypeError, match=r"object|[mM]asked"):
         call(array, gb.zeros(3, int))
