@@ -151,7 +151,7 @@ CUresult fake_cuMemAdvise(CUdeviceptr address, size_t size, CUmem_advise advice,
     case CU_MEM_ADVISE_SET_PREFERRED_LOCATION:
     case CU_MEM_ADVISE_SET_ACCESSED_BY:
     case CU_MEM_ADVISE_UNSET_ACCESSED_BY: return check_managed_location(device);
-    default: return refuse(CUDA_ERROR_INVALID_VALUE, __func__, "a known advice");
+    default: violation("advice %d is not modelled", advice);
     }
 }
 

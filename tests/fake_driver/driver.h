@@ -39,7 +39,7 @@ extern driver_settings settings;
 
 // errors.c
 
-CUresult refuse(CUresult error, const char *call, const char *condition);
+void explain_refusal(const char *call, const char *condition);
 _Noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void *zeroed(size_t size);
 
@@ -50,8 +50,13 @@ void *zeroed(size_t size);
             return tried;              \
         }                              \
     } while (0)
-#define REQUIRE_OR(error, condition) \
-    TRY((condition) ? CUDA_SUCCESS : refuse(error, __func__, #condition))
+#define REQUIRE_OR(error, condition)               \
+    do {                                           \
+        if (!(condition)) {                        \
+            explain_refusal(__func__, #condition); \
+            return error;                          \
+        }                                          \
+    } while (0)
 #define REQUIRE(condition) REQUIRE_OR(CUDA_ERROR_INVALID_VALUE, condition)
 
 // entry.c

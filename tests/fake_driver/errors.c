@@ -56,9 +56,8 @@ CUresult fake_cuGetErrorString(CUresult error, const char **text) {
     return *text ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult refuse(CUresult error, const char *call, const char *condition) {
+void explain_refusal(const char *call, const char *condition) {
     (void)fprintf(stderr, "fake driver: %s requires %s\n", call, condition);
-    return error;
 }
 
 void violation(const char *format, ...) {
