@@ -102,14 +102,6 @@ GB_INLINE uint32_t gb_bfloat_from_float(float value) {
     return is_nan ? (bits >> 16 & 0x8000) | 0x7fc0 : gb_round_off(bits, 16);
 }
 
-// Cuts a double to a float's precision and keeps a trace of what was cut in the last bit, so that
-// rounding the result to a half is the same as rounding the double.
-GB_INLINE float gb_float_rounded_to_odd(double value) {
-    const uint64_t cut = ((uint64_t)1 << 29) - 1;
-    const uint64_t bits = gb_double_bits(value);
-    return (float)gb_double_of((bits | ((bits & cut) + cut)) & ~cut);
-}
-
 GB_INLINE gb_value gb_integer_value(gb_form form, int64_t integer) {
     const gb_value value = {form, (uint64_t)integer, 0, 0, 0};
     return value;
@@ -160,6 +152,24 @@ GB_INLINE gb_value gb_decode(int number, gb_bits bits) {
 GB_DEFINE_TO_REAL(gb_to_float, float)
 GB_DEFINE_TO_REAL(gb_to_double, double)
 
+// Rounding towards zero, and setting the last bit if anything was lost, keeps all that a second
+// rounding to a much shorter float needs. The two together equal a single rounding.
+GB_INLINE float gb_to_float_rounded_to_odd(gb_value value) {
+    if (value.form == GB_AS_FLOAT) {
+        return value.single;
+    }
+    const uint64_t beyond_double = 0x7ff;
+    const bool negative = value.form == GB_AS_INT64 && (int64_t)value.integer < 0;
+    if (value.form != GB_AS_INT32 && (negative ? -value.integer : value.integer) >> 53 != 0) {
+        value.integer =
+            (value.integer | ((value.integer & beyond_double) + beyond_double)) & ~beyond_double;
+    }
+    const double exact = gb_to_double(value);
+    const float nearest = (float)exact;
+    const bool too_far = exact < 0 ? nearest < exact : nearest > exact;
+    return gb_float_of((gb_float_bits(nearest) - too_far) | (nearest != exact));
+}
+
 GB_INLINE bool gb_to_bool(gb_value value) {
     switch (value.form) {
     case GB_AS_INT32: return (int32_t)value.integer != 0;
@@ -201,11 +211,11 @@ GB_INLINE gb_bits gb_encode(int number, gb_value value) {
     case GB_INT64: bits.low = gb_to_int64(value, false); break;
     case GB_UINT64: bits.low = gb_to_int64(value, true); break;
     case GB_FLOAT16:
-        bits.low = gb_half_from_float(
-            value.form == GB_AS_DOUBLE ? gb_float_rounded_to_odd(value.real) : gb_to_float(value));
+        // An integer that a float cannot hold is far too large for a half.
+        bits.low = gb_half_from_float(value.form == GB_AS_DOUBLE ? gb_to_float_rounded_to_odd(value)
+                                                                 : gb_to_float(value));
         break;
-    // ml_dtypes rounds to float first, and so do we.
-    case GB_BFLOAT16: bits.low = gb_bfloat_from_float(gb_to_float(value)); break;
+    case GB_BFLOAT16: bits.low = gb_bfloat_from_float(gb_to_float_rounded_to_odd(value)); break;
     case GB_FLOAT32: bits.low = gb_float_bits(gb_to_float(value)); break;
     case GB_COMPLEX64:
         bits.low = gb_float_bits(gb_to_float(value)) |

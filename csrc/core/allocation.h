@@ -16,6 +16,7 @@ typedef struct gb_allocation {
     const gb_device *device;
     gb_heap heap;
     gb_range block;
+    bool locks_own_pages;  // pinned, but not by the driver's allocator
     int64_t kernel_offset; // from a host address in a pinned block to the one that kernels use
     atomic_long references;
     // An address or a view has left gpubuf, so work that it knows nothing of may touch the block.

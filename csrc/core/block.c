@@ -4,35 +4,35 @@
 
 #include <stdlib.h>
 
-// The driver pins small pages on one thread. Huge pages that the workers have touched take a
-// fraction of the time.
-static bool locks_own_pages(const gb_allocation *allocation) {
-    return allocation->heap == GB_HEAP_PINNED && gb_is_gpu(allocation->device) &&
-           allocation->block.size >= GB_HUGE_PAGE;
-}
-
-// Who provides the memory.
-static const gb_device *source_of(const gb_allocation *allocation) {
-    return locks_own_pages(allocation) ? gb_cpu() : allocation->device;
-}
-
 static gb_status give_back(const gb_allocation *allocation) {
-    const gb_device *source = source_of(allocation);
+    const gb_device *source = allocation->locks_own_pages ? gb_cpu() : allocation->device;
     return source->backend->release(source, allocation->heap, allocation->block);
 }
 
-static gb_status acquire(gb_allocation *fresh) {
-    const gb_device *source = source_of(fresh);
-    GB_TRY(source->backend->allocate(source, fresh->heap, fresh->block.size, &fresh->block.start));
-    if (!locks_own_pages(fresh)) {
-        return GB_OK;
+// The driver pins small pages on one thread. Huge pages that the workers have touched take a
+// fraction of the time.
+static bool lock_own_pages(gb_allocation *fresh) {
+    const gb_device *cpu = gb_cpu();
+    if (cpu->backend->allocate(cpu, GB_HEAP_HOST, fresh->block.size, &fresh->block.start) !=
+        GB_OK) {
+        return false;
     }
     gb_host_touch(fresh->block);
-    const gb_status status = gb_gpu_lock_pages(fresh->device, fresh->block);
-    if (status != GB_OK) {
-        give_back(fresh);
+    fresh->locks_own_pages = gb_gpu_lock_pages(fresh->device, fresh->block) == GB_OK;
+    if (!fresh->locks_own_pages) {
+        cpu->backend->release(cpu, GB_HEAP_HOST, fresh->block);
     }
-    return status;
+    return fresh->locks_own_pages;
+}
+
+static gb_status acquire(gb_allocation *fresh) {
+    const gb_device *device = fresh->device;
+    // Some platforms only lock memory that the driver has allocated.
+    if (fresh->heap == GB_HEAP_PINNED && fresh->block.size >= GB_HUGE_PAGE &&
+        lock_own_pages(fresh)) {
+        return GB_OK;
+    }
+    return device->backend->allocate(device, fresh->heap, fresh->block.size, &fresh->block.start);
 }
 
 gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
@@ -49,7 +49,7 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
         free(fresh);
         return status;
     }
-    if (heap == GB_HEAP_PINNED && gb_is_gpu(device) && device->maps_host) {
+    if (heap == GB_HEAP_PINNED && device->maps_host) {
         uintptr_t mapped = 0;
         status = gb_gpu_mapped_address(device, fresh->block.start, &mapped);
         if (status != GB_OK) {
@@ -65,7 +65,7 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
 gb_status gb_block_destroy(gb_allocation *allocation) {
     // Pages that the driver still counts as locked must stay, or it would mistake the next memory
     // at their address for them.
-    gb_status status = locks_own_pages(allocation)
+    gb_status status = allocation->locks_own_pages
                            ? gb_gpu_unlock_pages(allocation->device, allocation->block)
                            : GB_OK;
     if (status == GB_OK) {

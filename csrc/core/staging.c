@@ -1,7 +1,6 @@
 #include "core/staging.h"
 
-#include "core/allocation.h"
-#include "core/host_copy.h"
+#include "core/block.h"
 
 #include <pthread.h>
 #include <sys/mman.h>
@@ -11,7 +10,7 @@ enum { UNITS = 64, SLOT_ALIGNMENT = 4096 };
 #define DEVICE_BYTES (32 * GB_MIB)
 
 struct gb_arena {
-    gb_range memory;
+    gb_allocation *memory;
     uint64_t leased; // a bit for each unit
 };
 
@@ -20,24 +19,19 @@ static pthread_cond_t lease_ended = PTHREAD_COND_INITIALIZER;
 static gb_arena pinned_arena;
 static gb_arena device_arenas[GB_MAX_GPUS];
 
-static gb_status allocate_pinned(const gb_device *device, gb_range *out) {
-    gb_range memory = {.size = PINNED_BYTES};
-    GB_TRY(gb_cpu()->backend->allocate(gb_cpu(), GB_HEAP_HOST, memory.size, &memory.start));
+static gb_status allocate_pinned(const gb_device *device, gb_allocation **out) {
+    // If nothing can be pinned, the driver stages each transfer again, which is only slower.
+    if (gb_block_create(device, GB_HEAP_PINNED, PINNED_BYTES, out) != GB_OK) {
+        GB_TRY(gb_block_create(gb_cpu(), GB_HEAP_HOST, PINNED_BYTES, out));
+    }
     // A forked child has no use for it, and a fork would have to copy every locked page.
-    madvise((void *)memory.start, memory.size, MADV_DONTFORK);
-    gb_host_touch(memory);
-    // If it cannot be locked, the driver stages each transfer again, which is only slower.
-    gb_gpu_lock_pages(device, memory);
-    *out = memory;
+    madvise((void *)(*out)->block.start, PINNED_BYTES, MADV_DONTFORK);
     return GB_OK;
 }
 
-static gb_status allocate_on_device(const gb_device *device, gb_range *out) {
-    gb_allocation *allocation = NULL;
-    GB_TRY(gb_allocation_create(&(gb_allocation_request){device, GB_DEVICE, false, DEVICE_BYTES},
-                                &allocation));
-    *out = allocation->block;
-    return GB_OK;
+static gb_status allocate_on_device(const gb_device *device, gb_allocation **out) {
+    return gb_allocation_create(&(gb_allocation_request){device, GB_DEVICE, false, DEVICE_BYTES},
+                                out);
 }
 
 // The longest run of free units, cut to `wanted`.
@@ -53,7 +47,7 @@ static uint64_t free_run(uint64_t leased, int64_t wanted) {
 
 // Called with the lock held.
 static void take_units(gb_arena *arena, int64_t slot_bytes, int64_t slots, gb_lease *out) {
-    const int64_t unit_bytes = arena->memory.size / UNITS;
+    const int64_t unit_bytes = arena->memory->block.size / UNITS;
     const int64_t least = gb_ceil_div(slot_bytes, unit_bytes);
     const int64_t most = gb_ceil_div(slot_bytes * slots, unit_bytes);
     uint64_t units = 0;
@@ -69,20 +63,20 @@ static void take_units(gb_arena *arena, int64_t slot_bytes, int64_t slots, gb_le
     *out = (gb_lease){
         .arena = arena,
         .units = units,
-        .start = arena->memory.start + __builtin_ctzll(units) * unit_bytes,
+        .start = arena->memory->block.start + __builtin_ctzll(units) * unit_bytes,
         .slot_bytes = slot_bytes,
         .slots = gb_min(slots, __builtin_popcountll(units) * unit_bytes / slot_bytes),
     };
 }
 
-static gb_status lease(gb_arena *arena, gb_status (*allocate)(const gb_device *, gb_range *),
+static gb_status lease(gb_arena *arena, gb_status (*allocate)(const gb_device *, gb_allocation **),
                        const gb_device *device, int64_t slot_bytes, int64_t slots, gb_lease *out) {
     *out = (gb_lease){.slots = slots};
     if (slot_bytes == 0) {
         return GB_OK;
     }
     pthread_mutex_lock(&lock);
-    const gb_status status = arena->memory.size > 0 ? GB_OK : allocate(device, &arena->memory);
+    const gb_status status = arena->memory ? GB_OK : allocate(device, &arena->memory);
     if (status == GB_OK) {
         take_units(arena, gb_round_up(slot_bytes, SLOT_ALIGNMENT), slots, out);
     }

@@ -146,7 +146,7 @@ const gb_device *gb_parse_device(PyObject *object) {
 
 int gb_check_dtype(PyArray_Descr *dtype) {
     if (PyDataType_REFCHK(dtype) || PyDataType_ELSIZE(dtype) == 0) {
-        PyErr_Format(PyExc_TypeError, "%R is not supported: its items %s", dtype,
+        PyErr_Format(PyExc_TypeError, "the dtype %S is not supported: its items %s", dtype,
                      PyDataType_REFCHK(dtype) ? "are objects or vary in width" : "have no size");
         return -1;
     }
