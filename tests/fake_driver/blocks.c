@@ -33,7 +33,7 @@ static int compare_ranges(const void *left, const void *right) {
 
 static range *find_range(uint64_t start, size_t size) {
     const range key = {start, start + size, NULL};
-    range *const *node = tfind(&key, &ranges, compare_ranges);
+    range *const *node = (range *const *)tfind(&key, &ranges, compare_ranges);
     return node ? *node : NULL;
 }
 
@@ -45,7 +45,7 @@ block *find_block(uint64_t start, size_t size) {
 static void list_range(block *memory, uint64_t start) {
     range *listed = zeroed(sizeof *listed);
     *listed = (range){start, start + memory->size, memory};
-    range *const *node = tsearch(listed, &ranges, compare_ranges);
+    range *const *node = (range *const *)tsearch(listed, &ranges, compare_ranges);
     if (!node || *node != listed) {
         violation("%#lx is in use: was it unmapped while registered?", start);
     }
@@ -79,7 +79,8 @@ static uint8_t *map_pages(size_t size, int protection) {
 // Pages that the host cannot touch, followed by a gap. None is handed out twice, so a stale
 // address never becomes valid again.
 static uint64_t new_device_pages(size_t size) {
-    static uint64_t next, end;
+    static uint64_t next;
+    static uint64_t end;
     const uint64_t needed = gb_round_up((int64_t)size, PAGE_BYTES) + (int64_t)2 * PAGE_BYTES;
     if (needed > end - next) {
         next = (uintptr_t)map_pages(needed + RESERVATION_BYTES, PROT_NONE);

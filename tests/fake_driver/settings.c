@@ -6,12 +6,12 @@
 driver_settings settings;
 
 static int setting(const char *variable, int fallback) {
-    const char *text = getenv(variable);
+    const char *text = getenv(variable); // NOLINT(concurrency-mt-unsafe): read once, at load
     return text ? (int)strtol(text, NULL, 10) : fallback;
 }
 
 __attribute__((constructor)) static void read_settings(void) {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES"); // NOLINT(concurrency-mt-unsafe)
     const bool hidden = visible && !*visible;
     settings = (driver_settings){
         .version = setting("FAKE_CUDA_VERSION", 12020), // driver 535, the oldest supported
