@@ -128,6 +128,12 @@ def check_conversion(src_dtype, dst_dtype, routes):
         for variant in variants:
             result = convert(values, dst_dtype, route, **variant)
             assert_identical(result, expected, f"from {src_dtype} by {route} {variant}")
+        # An odd length is converted item by item, and a round one in vectors.
+        for length in (values.size | 1, -(-values.size // 16) * 16):
+            result = convert(np.resize(values, length), dst_dtype, route)
+            assert_identical(
+                result, np.resize(expected, length), f"{length} {src_dtype} by {route}"
+            )
 
 
 @pytest.mark.parametrize("dst_dtype", NUMBERS, ids=str)

@@ -108,6 +108,16 @@ def test_converted_items(dst_dtype, src_dtype, start):
 
 
 @each_conversion
+def test_converted_runs(dst_dtype, src_dtype):
+    check_copy(exactly_sized(5008, dst_dtype), exactly_sized(5008, src_dtype))
+    check_copy(on_device((9, 320), dst_dtype)[:, 16:-16], exactly_sized((9, 288), src_dtype))
+
+
+def test_a_long_conversion_with_an_odd_end():
+    check_copy(exactly_sized(2**21 + 13, "f4"), exactly_sized(2**21 + 13, "u1"))
+
+
+@each_conversion
 @pytest.mark.parametrize("shape", [(131, 140), (4001, 3), (3, 4001)], ids=str)
 def test_converted_tiles(dst_dtype, src_dtype, shape):
     check_copy(exactly_sized(shape[::-1], dst_dtype), exactly_sized(shape, src_dtype).transpose())

@@ -8,6 +8,7 @@
     X(gb_copy_rows)     /* gb_strided_args */ \
     X(gb_copy_words)    /* gb_strided_args */ \
     X(gb_convert_items) /* gb_strided_args */ \
+    X(gb_convert_runs)  /* gb_strided_args */ \
     X(gb_copy_batch)    /* gb_batch_args */   \
     X(gb_copy_tiles)    /* gb_tile_args */    \
     X(gb_convert_tiles) /* gb_tile_args */
@@ -55,6 +56,12 @@ typedef struct {
     gb_bits pattern;    // a fill writes byte (address % 16) of this at each address
     gb_kernel_axis axes[GB_KERNEL_AXES];
 } gb_strided_args;
+
+// In gb_convert_runs a unit is this many neighbouring items, which are an aligned word on each
+// side. Neither type is complex or swapped.
+GB_INLINE int gb_run_items(int to, int from) {
+    return GB_VECTOR_BYTES / (int)gb_max(gb_max(gb_number_size(to), gb_number_size(from)), 2);
+}
 
 // One small copy or conversion of a batch; never a fill.
 typedef struct {

@@ -263,6 +263,55 @@ KERNEL(gb_convert_items, 6, gb_strided_args) {
     convert_items(Units(args.walk, args.axes, blockIdx.x), args.walk);
 }
 
+GB_INLINE gb_bits item_of(gb_bits word, int index, int size) {
+    const int offset = index * size;
+    return {(offset < 8 ? word.low : word.high) >> offset % 8 * 8, 0};
+}
+
+GB_INLINE void insert_item(gb_bits &word, int index, int size, gb_bits item) {
+    const int offset = index * size;
+    (offset < 8 ? word.low : word.high) |= (item.low & ~0ULL >> (64 - 8 * size)) << offset % 8 * 8;
+}
+
+template <int to, int from> GB_INLINE void convert_run(Addresses both) {
+    const int items = gb_run_items(to, from);
+    gb_bits before = {0, 0};
+    gb_bits after = {0, 0};
+    with_word(items * gb_number_size(from),
+              [&](auto zero) { before = to_bits(at<decltype(zero)>(both.src)); });
+#pragma unroll
+    for (int index = 0; index < items; index++) {
+        const gb_value value = gb_decode(from, item_of(before, index, gb_number_size(from)));
+        insert_item(after, index, gb_number_size(to), gb_encode(to, value));
+    }
+    with_word(items * gb_number_size(to),
+              [&](auto zero) { at<decltype(zero)>(both.dst) = from_bits<decltype(zero)>(after); });
+}
+
+// Each pair of types has code of its own, so the loop over a thread's units stays rolled.
+KERNEL(gb_convert_runs, 8, gb_strided_args) {
+    const uint32_t end = min(args.walk.count, (blockIdx.x + 1) * GB_BLOCK_UNITS);
+#pragma unroll 1
+    for (uint32_t unit = blockIdx.x * GB_BLOCK_UNITS + threadIdx.x; unit < end;
+         unit += GB_BLOCK_THREADS) {
+        Addresses both = {args.walk.dst, args.walk.src};
+        uint32_t index = unit;
+#pragma unroll 1
+        for (int axis = 0; axis < args.walk.ndim; axis++) {
+            advance(both, args.axes[axis], split_off(index, args.axes[axis].extent));
+        }
+        with_number(args.walk.src_type.number, [&](auto from) {
+            with_number(args.walk.dst_type.number, [&](auto to) {
+                constexpr int source = decltype(from)::value;
+                constexpr int target = decltype(to)::value;
+                if constexpr (source != target && source < GB_COMPLEX64 && target < GB_COMPLEX64) {
+                    convert_run<target, source>(both);
+                }
+            });
+        });
+    }
+}
+
 KERNEL(gb_copy_batch, 2, gb_batch_args) {
     const gb_batch_entry &entry =
         (&at<gb_batch_entry>(args.entries))[blockIdx.x / args.blocks_per_entry];

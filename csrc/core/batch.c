@@ -16,6 +16,11 @@
 enum { MAX_BLOCKS_PER_PART = 16 };
 
 typedef struct {
+    int64_t copy, tile;
+    int64_t offset; // of its data in the slot
+} batch_part;
+
+typedef struct {
     int64_t first_part, parts;
     int64_t data_bytes;
     uintptr_t run_start; // on the GPU, if the parts form one run there, and otherwise 0
@@ -24,10 +29,10 @@ typedef struct {
 typedef struct {
     const gb_batch *batch;
     gb_side host; // in a batch that stays on the GPU, nothing is staged for it
-    gb_copy_list parts;
-    int64_t *offsets; // of each part's data in its slot
+    batch_part *parts;
     batch_chunk *chunks;
-    int64_t chunk_count, slot_bytes, pieces;
+    int64_t part_count, chunk_count;
+    int64_t chunk_bytes, slot_bytes, pieces;
     bool streaming;
 } batch_run;
 
@@ -85,25 +90,13 @@ static int64_t data_bytes(const batch_run *run, const gb_loop *loop) {
     return crosses_link(run) ? gb_loop_items(loop) * wire_size(run, loop) : 0;
 }
 
-static gb_status cut_into_parts(batch_run *run, int64_t *out_data_bytes) {
-    *out_data_bytes = 0;
-    for (int64_t index = run->batch->begin; index < run->batch->end; index++) {
-        const gb_copy *whole = gb_copy_list_at(run->batch->copies, index);
-        gb_copy part;
-        gb_loop loop;
-        gb_tiling tiling;
-        memcpy(&part, whole, offsetof(gb_copy, loop));
-        gb_loop_copy(&loop, &whole->loop);
-        gb_loop_sort(&loop, crosses_link(run) ? run->host : GB_DST);
-        gb_tiling_create(&loop, gb_other_side(run->host), MAX_PART_BYTES / wire_size(run, &loop),
-                         false, &tiling);
-        *out_data_bytes += data_bytes(run, &loop);
-        for (int64_t tile = 0; tile < tiling.count; tile++) {
-            gb_tiling_cut(&tiling, &loop, tile, &part.loop);
-            GB_TRY(gb_copy_list_append(&run->parts, &part));
-        }
-    }
-    return GB_OK;
+// A copy in the order in which it is staged, and how it is cut into parts.
+static void tile_copy(const batch_run *run, int64_t index, gb_loop *out_loop,
+                      gb_tiling *out_tiling) {
+    gb_loop_copy(out_loop, &gb_copy_list_at(run->batch->copies, index)->loop);
+    gb_loop_sort(out_loop, crosses_link(run) ? run->host : GB_DST);
+    const int64_t max_items = MAX_PART_BYTES >> __builtin_ctzll(wire_size(run, out_loop));
+    gb_tiling_create(out_loop, gb_other_side(run->host), max_items, false, out_tiling);
 }
 
 static int64_t table_offset(const batch_chunk *chunk) {
@@ -114,45 +107,76 @@ static int64_t table_bytes(int64_t parts) {
     return parts * (int64_t)sizeof(gb_batch_entry);
 }
 
-static void group_into_chunks(batch_run *run, int64_t chunk_bytes) {
+// Whether a part, placed at `offset`, continues the run that the chunk's parts form on the GPU.
+static bool extends_run(const batch_run *run, const batch_chunk *chunk, const batch_part *part,
+                        const gb_loop *loop) {
     const gb_side gpu = gb_other_side(run->host);
-    batch_chunk *chunk = NULL;
-    for (int64_t index = 0; index < run->parts.count; index++) {
-        const gb_copy *part = gb_copy_list_at(&run->parts, index);
-        const gb_loop *loop = &part->loop;
-        const int64_t bytes = data_bytes(run, loop);
-        if (!chunk ||
-            table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(chunk->parts + 1) >
-                chunk_bytes) {
-            chunk = &run->chunks[run->chunk_count++];
-            *chunk = (batch_chunk){.first_part = index, .run_start = loop->address[gpu]};
-        }
-        // Aligned only as far as its own size is, so that parts of one size leave no gaps.
-        const int64_t offset =
-            gb_round_up(chunk->data_bytes, gb_alignment_of(bytes, GB_VECTOR_BYTES));
-        const bool extends_run = crosses_link(run) && offset == chunk->data_bytes &&
-                                 loop->address[gpu] == chunk->run_start + offset &&
-                                 gb_loop_is_dense(loop, gpu) &&
-                                 gb_same_type(loop->type[gpu], gb_wire_type(loop, run->host));
-        // Separate allocations can happen to touch, but the driver lets no transfer span two.
-        const bool same_block =
-            part->allocations[gpu] &&
-            part->allocations[gpu] ==
-                gb_copy_list_at(&run->parts, chunk->first_part)->allocations[gpu];
-        chunk->run_start = extends_run && same_block ? chunk->run_start : 0;
-        chunk->data_bytes = offset + bytes;
-        chunk->parts++;
-        run->offsets[index] = offset;
-        run->slot_bytes = gb_max(run->slot_bytes, table_offset(chunk) + table_bytes(chunk->parts));
+    const gb_copy_list *copies = run->batch->copies;
+    // Separate allocations can happen to touch, but no transfer may span two.
+    const gb_allocation *allocation = gb_copy_list_at(copies, part->copy)->allocations[gpu];
+    return crosses_link(run) && part->offset == chunk->data_bytes &&
+           loop->address[gpu] == chunk->run_start + part->offset && allocation &&
+           allocation ==
+               gb_copy_list_at(copies, run->parts[chunk->first_part].copy)->allocations[gpu] &&
+           gb_loop_is_dense(loop, gpu) &&
+           gb_same_type(loop->type[gpu], gb_wire_type(loop, run->host));
+}
+
+static void add_part(batch_run *run, int64_t copy, int64_t tile, const gb_loop *loop) {
+    const int64_t bytes = data_bytes(run, loop);
+    batch_chunk *chunk = run->chunk_count > 0 ? &run->chunks[run->chunk_count - 1] : NULL;
+    if (!chunk || table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(chunk->parts + 1) >
+                      run->chunk_bytes) {
+        chunk = &run->chunks[run->chunk_count++];
+        *chunk = (batch_chunk){.first_part = run->part_count,
+                               .run_start = loop->address[gb_other_side(run->host)]};
     }
+    // Aligned only as far as its own size is, so that parts of one size leave no gaps.
+    const int64_t alignment = gb_alignment_of(bytes, GB_VECTOR_BYTES);
+    batch_part *part = &run->parts[run->part_count++];
+    *part = (batch_part){copy, tile, (chunk->data_bytes + alignment - 1) & -alignment};
+    chunk->run_start = extends_run(run, chunk, part, loop) ? chunk->run_start : 0;
+    chunk->data_bytes = part->offset + bytes;
+    chunk->parts++;
+    run->slot_bytes = gb_max(run->slot_bytes, table_offset(chunk) + table_bytes(chunk->parts));
+}
+
+static gb_status group_into_chunks(batch_run *run, int64_t *out_bytes) {
+    gb_loop whole;
+    gb_tiling tiling;
+    int64_t parts = 0;
+    for (int64_t copy = run->batch->begin; copy < run->batch->end; copy++) {
+        tile_copy(run, copy, &whole, &tiling);
+        parts += tiling.count;
+        *out_bytes += data_bytes(run, &whole);
+    }
+    run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(parts));
+    run->parts = reallocarray(NULL, parts, sizeof *run->parts);
+    run->chunks = reallocarray(NULL, parts, sizeof *run->chunks);
+    if (!run->parts || !run->chunks) {
+        return GB_FAIL_NO_HOST_MEMORY();
+    }
+    for (int64_t copy = run->batch->begin; copy < run->batch->end; copy++) {
+        tile_copy(run, copy, &whole, &tiling);
+        for (int64_t tile = 0; tile < tiling.count; tile++) {
+            gb_loop part;
+            gb_tiling_cut(&tiling, &whole, tile, &part);
+            add_part(run, copy, tile, &part);
+        }
+    }
+    return GB_OK;
 }
 
 // A part, with one of its sides replaced by its data in `slot`.
 static void staged_part(const batch_run *run, int64_t index, gb_side side, uintptr_t slot,
                         gb_loop *out) {
-    gb_loop_copy(out, &gb_copy_list_at(&run->parts, index)->loop);
+    const batch_part *part = &run->parts[index];
+    gb_loop whole;
+    gb_tiling tiling;
+    tile_copy(run, part->copy, &whole, &tiling);
+    gb_tiling_cut(&tiling, &whole, part->tile, out);
     if (crosses_link(run)) {
-        gb_loop_stage(out, side, slot + run->offsets[index], gb_wire_type(out, run->host), false);
+        gb_loop_stage(out, side, slot + part->offset, gb_wire_type(out, run->host), false);
     }
     gb_loop_arrange(out, GB_DST);
 }
@@ -217,21 +241,14 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_st
 }
 
 static void clear_run(batch_run *run) {
-    gb_copy_list_clear(&run->parts);
-    free(run->offsets);
+    free(run->parts);
     free(run->chunks);
 }
 
 gb_status gb_batch_run(const gb_batch *batch) {
     GB_SCOPED(clear_run) batch_run run = {.batch = batch, .host = host_side(batch->route)};
     int64_t bytes = 0;
-    GB_TRY(cut_into_parts(&run, &bytes));
-    run.offsets = reallocarray(NULL, run.parts.count, sizeof *run.offsets);
-    run.chunks = reallocarray(NULL, run.parts.count, sizeof *run.chunks);
-    if (!run.offsets || !run.chunks) {
-        return GB_FAIL_NO_HOST_MEMORY();
-    }
-    group_into_chunks(&run, gb_chunk_bytes(bytes + table_bytes(run.parts.count)));
+    GB_TRY(group_into_chunks(&run, &bytes));
     run.pieces =
         crosses_link(&run) ? gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes)) : 0;
     run.streaming = gb_crossing_streams(run.host, bytes);

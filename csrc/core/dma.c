@@ -42,7 +42,9 @@ bool gb_dma_suits(const gb_loop *loop, int64_t max_pitch) {
     first_box(loop, max_pitch, &box);
     const int64_t bytes = gb_loop_items(loop);
     const int64_t plane_bytes = box.width * box.rows;
-    return (plane_bytes == bytes || plane_bytes >= GB_DMA_MIN_PLANE) &&
+    const int64_t box_bytes = plane_bytes * box.planes;
+    return (box_bytes == bytes || box_bytes >= GB_DMA_MIN_BOX) &&
+           (box.planes == 1 || plane_bytes >= GB_DMA_MIN_PLANE) &&
            (box.width >= GB_DMA_MIN_ROW || bytes / box.width <= GB_DMA_FEW_ROWS);
 }
 

@@ -11,6 +11,7 @@ static const char *kernel_for(const gb_loop *loop, gb_launch_planner plan_launch
         [gb_copy_rows_id] = "row kernel",
         [gb_copy_words_id] = "strided kernel",
         [gb_convert_items_id] = "converting kernel",
+        [gb_convert_runs_id] = "vectorised converting kernel",
         [gb_copy_tiles_id] = "transposing kernel",
         [gb_convert_tiles_id] = "transposing, converting kernel",
     };

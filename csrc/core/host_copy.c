@@ -164,9 +164,6 @@ void gb_host_move(const gb_loop *loop, bool streaming) {
             position[axis] = 0;
         }
     }
-    if (streaming) {
-        gb_finish_streaming();
-    }
 }
 
 typedef struct {
@@ -181,6 +178,7 @@ static void move_piece(void *context, int64_t index) {
     gb_tiling_cut(&copy->pieces, copy->loop, index, &piece);
     gb_loop_sort(&piece, GB_DST);
     gb_host_move(&piece, copy->streaming);
+    gb_finish_streaming();
 }
 
 void gb_host_copy(const gb_loop *loop) {

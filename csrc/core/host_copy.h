@@ -3,7 +3,8 @@
 
 #include "core/loop.h"
 
-// On this thread. The loop is arranged for dst. `streaming` keeps dst out of the caches.
+// On this thread. The loop is arranged for dst. `streaming` keeps dst out of the caches, and
+// has to be followed by gb_finish_streaming.
 void gb_host_move(const gb_loop *, bool streaming);
 
 // With the workers' help, if it is large. The loop is arranged for dst.

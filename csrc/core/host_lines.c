@@ -27,7 +27,8 @@ GB_INLINE void move_words(const gb_line *line, int64_t size) {
     GATHER(0)
     GATHER(-1)
     GATHER(2)
-    GATHER(3) GATHER(4)
+    GATHER(3)
+    GATHER(4)
         move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
 }
 

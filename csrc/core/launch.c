@@ -6,12 +6,19 @@ enum {
     // Runs this long waste little of a memory transaction, in whatever order they are visited.
     LONG_RUN_BYTES = 128,
     MIN_TILED_ITEMS = 4096,
+    MIN_SPLIT_ITEMS = 1 << 21, // enough to repay a second launch
 };
 
 #define MAX_LAUNCH_ITEMS GB_GIB
 
 void gb_launches_create(const gb_loop *loop, gb_tiling *out) {
     gb_tiling_create(loop, GB_SRC, MAX_LAUNCH_ITEMS, false, out);
+    // The odd end of a long conversion goes alone, so that the rest can go in whole runs.
+    if (gb_loop_converts(loop) && loop->ndim == 1 && out->count == 1 &&
+        out->size[0] >= MIN_SPLIT_ITEMS && out->size[0] % GB_VECTOR_BYTES != 0) {
+        out->size[0] -= out->size[0] % GB_VECTOR_BYTES;
+        out->count = out->across[0] = 2;
+    }
 }
 
 void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t index,
@@ -28,6 +35,11 @@ gb_divisor gb_divisor_for(int64_t value) {
     return (gb_divisor){(uint32_t)value, (uint32_t)magic, shift};
 }
 
+static bool is_aligned(const gb_loop *loop) {
+    return gb_loop_alignment(loop, GB_DST, 0) >= gb_loop_itemsize(loop, GB_DST) &&
+           gb_loop_alignment(loop, GB_SRC, 0) >= gb_loop_itemsize(loop, GB_SRC);
+}
+
 static void describe_walk(const gb_loop *loop, int64_t word, gb_walk *walk, gb_kernel_axis *axes) {
     *walk = (gb_walk){
         .dst = loop->address[GB_DST],
@@ -37,8 +49,7 @@ static void describe_walk(const gb_loop *loop, int64_t word, gb_walk *walk, gb_k
         .word = (uint8_t)word,
         .dst_type = loop->type[GB_DST],
         .src_type = loop->type[GB_SRC],
-        .aligned = gb_loop_alignment(loop, GB_DST, 0) >= gb_loop_itemsize(loop, GB_DST) &&
-                   gb_loop_alignment(loop, GB_SRC, 0) >= gb_loop_itemsize(loop, GB_SRC),
+        .aligned = is_aligned(loop),
     };
     for (int i = 0; i < loop->ndim; i++) {
         const gb_axis *axis = &loop->axes[i];
@@ -61,7 +72,7 @@ static int64_t widest_word(const gb_loop *loop, int64_t run) {
                            GB_VECTOR_BYTES);
 }
 
-// Makes a loop of bytes count words instead. Its types no longer say how large an item is.
+// Makes the first axis count words of that many items. The types no longer give a unit's size.
 static void count_words(gb_loop *loop, int64_t word) {
     if (word > 1) {
         gb_axis *run = &loop->axes[0];
@@ -115,20 +126,35 @@ static void launch_bytes(gb_loop *loop, int64_t run, gb_launch *out) {
     }
 }
 
-void gb_launch_for_copy(const gb_loop *loop, gb_launch *out) {
-    if (gb_loop_converts(loop)) {
-        const int64_t item = gb_loop_itemsize(loop, GB_SRC);
-        gb_launch tiled;
-        launch_strided(gb_convert_items_id, loop, 0, out);
-        if (out->args.strided.walk.aligned && needs_tiles(loop, item) &&
-            gb_launch_for_tiles(loop, item, &tiled)) {
-            *out = tiled;
+static bool converts_in_runs(const gb_loop *loop, int64_t items) {
+    for (int side = 0; side < 2; side++) {
+        if (loop->type[side].swapped || loop->type[side].number >= GB_COMPLEX64 ||
+            gb_loop_alignment(loop, side, 1) < items * gb_loop_itemsize(loop, side)) {
+            return false;
         }
+    }
+    return gb_loop_run(loop) % items == 0;
+}
+
+static void launch_conversion(gb_loop *loop, gb_launch *out) {
+    const int64_t item = gb_loop_itemsize(loop, GB_SRC);
+    const int64_t run_items = gb_run_items(loop->type[GB_DST].number, loop->type[GB_SRC].number);
+    if (is_aligned(loop) && needs_tiles(loop, item) && gb_launch_for_tiles(loop, item, out)) {
         return;
     }
-    gb_loop bytes;
-    gb_loop_copy(&bytes, loop);
-    launch_bytes(&bytes, gb_loop_run(loop), out);
+    const bool in_runs = converts_in_runs(loop, run_items);
+    count_words(loop, in_runs ? run_items : 1);
+    launch_strided(in_runs ? gb_convert_runs_id : gb_convert_items_id, loop, 0, out);
+}
+
+void gb_launch_for_copy(const gb_loop *loop, gb_launch *out) {
+    gb_loop scratch;
+    gb_loop_copy(&scratch, loop);
+    if (gb_loop_converts(loop)) {
+        launch_conversion(&scratch, out);
+    } else {
+        launch_bytes(&scratch, gb_loop_run(loop), out);
+    }
 }
 
 void gb_launch_for_fill(const gb_loop *loop, gb_launch *out) {

@@ -85,6 +85,9 @@ bool gb_sides_overlap(const gb_loop *a, gb_side a_side, const gb_loop *b, gb_sid
 }
 
 bool gb_dst_overlaps_itself(const gb_loop *loop) {
+    if (gb_loop_is_dense(loop, GB_DST)) {
+        return false;
+    }
     // Two items collide if one is at least a step ahead on some axis, and steps either way along
     // the faster axes bring it back. Counting those from their far end makes them all positive.
     const int64_t within_item = gb_loop_itemsize(loop, GB_DST) - 1;

@@ -1,5 +1,6 @@
 #include "core/pipeline.h"
 
+#include "core/host_lines.h"
 #include "core/lane.h"
 #include "core/staging.h"
 #include "core/tuning.h"
@@ -39,6 +40,7 @@ static gb_progress move_next_piece(void *context) {
     } while (!atomic_compare_exchange_weak(&state->next_piece, &piece, piece + 1));
     const gb_chunk chunk = chunk_at(state, piece / work->pieces);
     work->move_piece(work->context, &chunk, piece % work->pieces);
+    gb_finish_streaming();
     state->pieces_moved[chunk.index % state->ring.slots]++;
     return GB_WORKED;
 }
@@ -138,10 +140,11 @@ gb_status gb_pipeline_run(const gb_pipeline *work) {
     GB_SCOPED(gb_lease_end) gb_lease device_slots = {0};
     const int64_t ring_slots = gb_clamp(GB_MAX_RING / gb_max(work->pinned_bytes, 1), 1,
                                         gb_min(work->chunks, GB_LANE_EVENTS));
+    // With no kernel to hide, a second stream only makes transfers compete.
+    const int64_t streams = work->device_bytes > 0 ? gb_min(work->chunks, GB_LANE_STREAMS) : 1;
     GB_TRY(gb_lane_take(work->device, &lane));
     GB_TRY(gb_lease_pinned(work->device, work->pinned_bytes, ring_slots, &ring));
-    GB_TRY(gb_lease_device(work->device, work->device_bytes, gb_min(work->chunks, GB_LANE_STREAMS),
-                           &device_slots));
+    GB_TRY(gb_lease_device(work->device, work->device_bytes, streams, &device_slots));
 
     run state = {.work = work, .lane = lane, .ring = ring, .device_slots = device_slots};
     note_arrivals(&state, 0);

@@ -23,8 +23,14 @@ static int64_t balanced_size(int64_t extent, int64_t size) {
 
 void gb_tiling_create(const gb_loop *loop, gb_side other, int64_t max_items, bool whole_repeats,
                       gb_tiling *out) {
+    const bool fits = gb_loop_items(loop) <= max_items;
+    out->count = 1;
     for (int axis = 0; axis < loop->ndim; axis++) {
-        out->size[axis] = 1;
+        out->size[axis] = fits ? loop->axes[axis].extent : 1;
+        out->across[axis] = 1;
+    }
+    if (fits) {
+        return;
     }
     int order[GB_LOOP_AXES];
     gb_loop_order(loop, other, order);
@@ -37,7 +43,6 @@ void gb_tiling_create(const gb_loop *loop, gb_side other, int64_t max_items, boo
                  &items);
         }
     }
-    out->count = 1;
     bool growing = true;
     for (int axis = 0; axis < loop->ndim; axis++) {
         const int64_t extent = loop->axes[axis].extent;
@@ -55,7 +60,7 @@ void gb_tiling_create(const gb_loop *loop, gb_side other, int64_t max_items, boo
 
 bool gb_tiling_cut(const gb_tiling *tiling, const gb_loop *loop, int64_t index, gb_loop *out) {
     gb_loop_copy(out, loop);
-    for (int i = 0; i < loop->ndim; i++) {
+    for (int i = 0; i < loop->ndim && tiling->count > 1; i++) {
         gb_axis *axis = &out->axes[i];
         const int64_t start = index % tiling->across[i] * tiling->size[i];
         index /= tiling->across[i];

@@ -27,10 +27,13 @@
 
 // The copy engine pays for each row and each call, so it only gets wide rows, or few, in large
 // boxes.
-#define GB_DMA_MIN_ROW 512
-#define GB_DMA_FEW_ROWS 256
-#define GB_DMA_MIN_PLANE (256 * GB_KIB)
+#define GB_DMA_MIN_ROW 128
+#define GB_DMA_FEW_ROWS 512
+#define GB_DMA_MIN_BOX (256 * GB_KIB)
+#define GB_DMA_MIN_PLANE (4 * GB_KIB)
 
 // copy_many batches copies up to these sizes.
 #define GB_MAX_BATCHED_PAGEABLE (16 * GB_MIB)
 #define GB_MAX_BATCHED (256 * GB_KIB)
+// The threads that can usefully ask the driver about pointers at once.
+#define GB_QUERY_HELPERS 7

@@ -64,9 +64,9 @@ static void copy_row_vector(launch *self, uint32_t unit) {
     }
 }
 
-#define FOR_UNITS_OF_BLOCK(unit, walk, block_index)                                             \
-    for (uint64_t unit = (uint64_t)(block_index) * GB_BLOCK_UNITS, end = unit + GB_BLOCK_UNITS; \
-         unit < end && unit < (walk).count; unit++)
+#define FOR_UNITS_OF_BLOCK(unit, walk, block_index)                                               \
+    for (uint64_t unit = (uint64_t)(block_index) * GB_BLOCK_UNITS, end = (unit) + GB_BLOCK_UNITS; \
+         (unit) < end && (unit) < (walk).count; (unit)++)
 
 void gb_copy_rows(launch *self, uint32_t block_index) {
     const gb_strided_args *args = &self->args.strided;
@@ -91,6 +91,25 @@ void gb_convert_items(launch *self, uint32_t block_index) {
     ASSUME(self, args->walk.ndim <= GB_KERNEL_AXES);
     FOR_UNITS_OF_BLOCK(unit, args->walk, block_index) {
         convert_unit(self, &args->walk, locate(self, &args->walk, args->axes, unit));
+    }
+}
+
+void gb_convert_runs(launch *self, uint32_t block_index) {
+    const gb_walk *walk = &self->args.strided.walk;
+    const gb_type to = walk->dst_type;
+    const gb_type from = walk->src_type;
+    ASSUME(self, walk->ndim <= GB_KERNEL_AXES && !to.swapped && !from.swapped);
+    ASSUME(self, to.number != from.number && gb_max(to.number, from.number) < GB_COMPLEX64);
+    const size_t items = gb_run_items(to.number, from.number);
+    const size_t dst_size = gb_number_size(to.number);
+    const size_t src_size = gb_number_size(from.number);
+    FOR_UNITS_OF_BLOCK(unit, *walk, block_index) {
+        const position at = locate(self, walk, self->args.strided.axes, unit);
+        uint8_t *dst = touch(&self->dst, at.dst, items * dst_size, items * dst_size);
+        const uint8_t *src = touch(&self->src, at.src, items * src_size, items * src_size);
+        for (size_t item = 0; item < items; item++) {
+            convert_item(dst + item * dst_size, to, src + item * src_size, from);
+        }
     }
 }
 
