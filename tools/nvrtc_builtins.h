@@ -18,6 +18,7 @@ struct uint3 {
 extern const __device__ uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 int min(int, int);
+unsigned min(unsigned, unsigned);
 int max(int, int);
 void *memcpy(void *, const void *, unsigned long);
 unsigned __umulhi(unsigned, unsigned);

@@ -22,6 +22,7 @@ template <typename T> GB_INLINE T &at(uint64_t address) {
 // Calls visit(Word()) with the word type of that many bytes.
 template <typename Visitor> GB_INLINE void with_word(int bytes, Visitor visit) {
     switch (bytes) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): the types differ
     case 1: return visit(uint8_t());
     case 2: return visit(uint16_t());
     case 4: return visit(uint32_t());
@@ -152,7 +153,8 @@ KERNEL(gb_copy_rows, 4, gb_strided_args) {
     const int row_bytes = static_cast<int>(args.row_bytes);
     // Where in its row a unit's vector starts: before the row, for a misaligned row's first vector.
     const auto offset_of = [&](int unit, Addresses row) {
-        return static_cast<int>(units.column[unit] * GB_VECTOR_BYTES - row.dst % GB_VECTOR_BYTES);
+        return static_cast<int>(units.column[unit] * GB_VECTOR_BYTES) -
+               static_cast<int>(row.dst % GB_VECTOR_BYTES);
     };
     const auto store = [&](int unit, Addresses row, Vector vector) {
         const int offset = offset_of(unit, row);
@@ -406,7 +408,7 @@ template <typename Word, typename Item> GB_INLINE void copy_tile(const gb_tile_a
 #pragma unroll
             for (int item = 1; item < pack; item++) {
                 const Word next = in_tile<Item>(mine.shared[item] + step.shared_offset);
-                word += next << (item * 8 * sizeof(Item));
+                word += next << (sizeof(Item) * 8 * item);
             }
         }
         at<Word>(mine.global + step.global_offset) = word;

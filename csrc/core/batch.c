@@ -28,7 +28,8 @@ typedef struct {
 
 typedef struct {
     const gb_batch *batch;
-    gb_side host; // in a batch that stays on the GPU, nothing is staged for it
+    gb_side host;  // in a batch that stays on the GPU, nothing is staged for it
+    gb_side order; // the side whose memory the parts follow
     batch_part *parts;
     batch_chunk *chunks;
     int64_t part_count, chunk_count;
@@ -94,7 +95,7 @@ static int64_t data_bytes(const batch_run *run, const gb_loop *loop) {
 static void tile_copy(const batch_run *run, int64_t index, gb_loop *out_loop,
                       gb_tiling *out_tiling) {
     gb_loop_copy(out_loop, &gb_copy_list_at(run->batch->copies, index)->loop);
-    gb_loop_sort(out_loop, crosses_link(run) ? run->host : GB_DST);
+    gb_loop_sort(out_loop, run->order);
     const int64_t max_items = MAX_PART_BYTES >> __builtin_ctzll(wire_size(run, out_loop));
     gb_tiling_create(out_loop, gb_other_side(run->host), max_items, false, out_tiling);
 }
@@ -247,6 +248,7 @@ static void clear_run(batch_run *run) {
 
 gb_status gb_batch_run(const gb_batch *batch) {
     GB_SCOPED(clear_run) batch_run run = {.batch = batch, .host = host_side(batch->route)};
+    run.order = batch->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST;
     int64_t bytes = 0;
     GB_TRY(group_into_chunks(&run, &bytes));
     run.pieces =

@@ -2,14 +2,11 @@
 
 #include "core/batch.h"
 #include "core/overlap.h"
-#include "core/tuning.h"
-#include "core/workers.h"
 
 #include <stdlib.h>
 
 // Bounds the comparisons that interleaved copies, such as the columns of one matrix, can cause.
 enum { COMPARISONS_PER_SPAN = 32 };
-enum { COPIES_PER_GROUP = 64 };
 
 typedef struct {
     gb_range range;
@@ -65,47 +62,15 @@ static gb_status run_in_order(gb_batch batch, span *spans) {
     return run_in_order(later, spans);
 }
 
-typedef struct {
-    const gb_copy_list *copies;
-    int64_t begin, end;
-    _Atomic gb_gpu_set busy;
-    atomic_bool failed;
-} survey;
-
-static gb_status locate_range(survey *all, int64_t begin, int64_t end) {
-    gb_gpu_set busy = 0;
-    for (int64_t index = begin; index < end; index++) {
-        GB_TRY(gb_copy_locate(gb_copy_list_at(all->copies, index), &busy));
-    }
-    all->busy |= busy;
-    return GB_OK;
-}
-
-static void locate_group(void *context, int64_t group) {
-    survey *all = context;
-    const int64_t begin = all->begin + group * COPIES_PER_GROUP;
-    if (locate_range(all, begin, gb_min(begin + COPIES_PER_GROUP, all->end)) != GB_OK) {
-        all->failed = true;
-    }
-}
-
-// Asking the driver about a small array takes longer than sending it, so the workers help.
-static gb_status order_all(const gb_copy_list *copies, int64_t begin, int64_t end) {
-    survey all = {.copies = copies, .begin = begin, .end = end};
-    const int64_t groups = gb_ceil_div(end - begin, COPIES_PER_GROUP);
-    gb_parallel_for(groups, (int)gb_min(groups, GB_QUERY_HELPERS), locate_group, &all);
-    if (all.failed) {
-        // The message is with the thread that failed, so this one has to meet the error itself.
-        GB_TRY(locate_range(&all, begin, end));
-    }
-    return gb_wait_for_gpus(all.busy);
-}
-
 gb_status gb_copy_many(const gb_copy_list *copies, int64_t begin, int64_t end) {
     if (begin == end) {
         return GB_OK;
     }
-    GB_TRY(order_all(copies, begin, end));
+    gb_gpu_set busy = 0;
+    for (int64_t index = begin; index < end; index++) {
+        GB_TRY(gb_copy_locate(gb_copy_list_at(copies, index), &busy));
+    }
+    GB_TRY(gb_wait_for_gpus(busy));
 
     span *spans = reallocarray(NULL, end - begin, 2 * sizeof *spans);
     gb_status status = spans ? GB_OK : GB_FAIL_NO_HOST_MEMORY();

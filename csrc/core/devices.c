@@ -1,6 +1,5 @@
 #include "core/devices.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -35,7 +34,7 @@ gb_status gb_device_by_name(const char *name, const char *what, const gb_device 
     const char *digits = strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
     char *end = NULL;
     const int64_t ordinal = strtoll(digits, &end, 10);
-    if (!isdigit((unsigned char)*digits) || *end != '\0') {
+    if (*digits < '0' || *digits > '9' || *end != '\0') {
         return GB_FAIL(GB_BAD_VALUE, "%s must be a GPU's number, 'cuda:N' or 'cpu', not '%.100s'",
                        what, name);
     }

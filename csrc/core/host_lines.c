@@ -17,19 +17,21 @@ GB_INLINE void move_items(char *restrict dst, int64_t dst_stride, const char *re
     }
 }
 
+// Moves the line if dst is dense and src takes every `step`th item.
+GB_INLINE bool gather(const gb_line *line, int64_t size, int64_t step) {
+    const bool matches = line->dst_stride == size && line->src_stride == step * size;
+    if (matches) {
+        move_items(line->dst, size, line->src, step * size, line->count, size);
+    }
+    return matches;
+}
+
 // Fills, reversals, and the gathers that take one channel of an image or every second cell.
 GB_INLINE void move_words(const gb_line *line, int64_t size) {
-#define GATHER(step)                                                              \
-    if (line->dst_stride == size && line->src_stride == (step) * size) {          \
-        move_items(line->dst, size, line->src, (step) * size, line->count, size); \
-        return;                                                                   \
-    }
-    GATHER(0)
-    GATHER(-1)
-    GATHER(2)
-    GATHER(3)
-    GATHER(4)
+    if (!gather(line, size, 0) && !gather(line, size, -1) && !gather(line, size, 2) &&
+        !gather(line, size, 3) && !gather(line, size, 4)) {
         move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
+    }
 }
 
 // An item of `word` to 2 * `word` bytes moves as two words that may overlap, with no call.
@@ -42,49 +44,57 @@ GB_INLINE void move_word_pairs(gb_line line, int64_t size, int64_t word) {
     }
 }
 
+// Moves the line if its items are shorter than two words. They are no shorter than one.
+GB_INLINE bool move_as(const gb_line *line, int64_t size, int64_t word) {
+    if (size == word) {
+        move_words(line, word);
+    } else if (size < 2 * word) {
+        move_word_pairs(*line, size, word);
+    }
+    return size < 2 * word;
+}
+
 GB_INLINE void move(const gb_line *line, int64_t size) {
-#define MOVE(word)                          \
-    if (size == (word)) {                   \
-        move_words(line, word);             \
-        return;                             \
-    }                                       \
-    if (size < 2 * (int64_t)(word)) {       \
-        move_word_pairs(*line, size, word); \
-        return;                             \
+    if (move_as(line, size, 1) || move_as(line, size, 2) || move_as(line, size, 4) ||
+        move_as(line, size, 8) || move_as(line, size, 16)) {
+        return;
     }
-    MOVE(1) MOVE(2) MOVE(4) MOVE(8) MOVE(16) if (size <= 64) {
+    if (size <= 64) {
         move_word_pairs(*line, size, 32);
-    }
-    else {
+    } else {
         move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
     }
 }
 
 // Loads and stores go through integers of the item's own width, which is what vectorises.
-#define BY_WIDTH(size, ACCESS)       \
-    switch (size) {                  \
-    case 1: ACCESS(uint8_t); break;  \
-    case 2: ACCESS(uint16_t); break; \
-    case 4: ACCESS(uint32_t); break; \
-    default: ACCESS(uint64_t);       \
-    }
+#define BY_WIDTH(size, ACCESS)           \
+    do {                                 \
+        switch (size) {                  \
+        case 1: ACCESS(uint8_t); break;  \
+        case 2: ACCESS(uint16_t); break; \
+        case 4: ACCESS(uint32_t); break; \
+        default: ACCESS(uint64_t);       \
+        }                                \
+    } while (0)
 
-GB_INLINE uint64_t load_word(const char *from, int size){
+GB_INLINE uint64_t load_word(const char *from, int size) {
 #define LOAD(Word)                        \
     {                                     \
         Word word;                        \
         memcpy(&word, from, sizeof word); \
         return word;                      \
     }
-    BY_WIDTH(size, LOAD)}
+    BY_WIDTH(size, LOAD);
+}
 
-GB_INLINE void store_word(char *to, int size, uint64_t bits){
+GB_INLINE void store_word(char *to, int size, uint64_t bits) {
 #define STORE(Word)                     \
     {                                   \
         const Word word = (Word)bits;   \
         memcpy(to, &word, sizeof word); \
     }
-    BY_WIDTH(size, STORE)}
+    BY_WIDTH(size, STORE);
+}
 
 GB_INLINE void convert_items(char *restrict dst, int to, const char *restrict src, int from,
                              int64_t count) {
@@ -115,9 +125,11 @@ GB_INLINE void swap_units(char *items, int unit, int64_t bytes) {
     }
 }
 
-GB_INLINE void swap(char *items, int number, int64_t count){
-#define SWAP(Word) swap_units(items, sizeof(Word), count *gb_number_size(number))
-    BY_WIDTH(gb_swap_unit(number), SWAP)}
+GB_INLINE void swap(char *items, int number, int64_t count) {
+    const int64_t bytes = count * gb_number_size(number);
+#define SWAP(Word) swap_units(items, sizeof(Word), bytes)
+    BY_WIDTH(gb_swap_unit(number), SWAP);
+}
 
 // Only whole cache lines can be written past the caches without being read first.
 GB_INLINE void stream(char *dst, const char *src, int64_t bytes,

@@ -45,7 +45,8 @@ gb_status gb_lane_event(gb_lane *lane, int64_t index, gb_event *out) {
 }
 
 gb_status gb_lane_wait(const gb_lane *lane, int64_t streams) {
-    for (int64_t index = 0; index < streams && lane->streams[index]; index++) {
+    for (int64_t index = 0; index < gb_min(streams, GB_LANE_STREAMS) && lane->streams[index];
+         index++) {
         GB_TRY(gb_stream_wait(lane->streams[index]));
     }
     return GB_OK;

@@ -22,6 +22,9 @@ static int open_axis(const tile_shape *shape, const int *order, int64_t *out_run
 }
 
 static bool double_along(tile_shape *shape, int axis, int64_t max_items, int64_t *items) {
+    if (axis == GB_NO_AXIS) {
+        return false;
+    }
     const int64_t size = gb_min(2 * shape->size[axis], shape->loop->axes[axis].extent);
     const int64_t grown = *items / shape->size[axis] * size;
     if (grown > max_items) {
@@ -46,9 +49,8 @@ static void choose_shape(tile_shape *shape, int64_t max_items) {
         const int open[2] = {open_axis(shape, order[GB_DST], &run[GB_DST]),
                              open_axis(shape, order[GB_SRC], &run[GB_SRC])};
         const gb_side shorter = run[GB_DST] <= run[GB_SRC] ? GB_DST : GB_SRC;
-        if (open[shorter] == GB_NO_AXIS ||
-            !(double_along(shape, open[shorter], max_items, &items) ||
-              double_along(shape, open[gb_other_side(shorter)], max_items, &items))) {
+        if (!double_along(shape, open[shorter], max_items, &items) &&
+            !double_along(shape, open[gb_other_side(shorter)], max_items, &items)) {
             break;
         }
     }
@@ -56,7 +58,7 @@ static void choose_shape(tile_shape *shape, int64_t max_items) {
     for (int axis = 0; axis < loop->ndim; axis++) {
         const int64_t extent = loop->axes[axis].extent;
         const int64_t tiles = gb_ceil_div(extent, shape->size[axis]);
-        if (tiles <= FEW_TILES) {
+        if (tiles > 1 && tiles <= FEW_TILES) {
             shape->size[axis] =
                 gb_min(shape->size[axis], gb_round_up(gb_ceil_div(extent, tiles), BANK_BYTES));
         }

@@ -200,10 +200,10 @@ static bool is_faster(const gb_layout *layout, int axis, int other) {
 // Given GB_NO_AXIS, this finds the fastest axis. Axes added by None have no stride, and no place.
 int gb_layout_axis_outside(const gb_layout *layout, int axis) {
     int next = GB_NO_AXIS;
-    for (int other = 0; other < layout->ndim; other++) {
-        if (layout->strides[other] != 0 && (axis == GB_NO_AXIS || is_faster(layout, axis, other)) &&
-            (next == GB_NO_AXIS || is_faster(layout, other, next))) {
-            next = other;
+    for (int each = 0; each < layout->ndim; each++) {
+        if (layout->strides[each] != 0 && (axis == GB_NO_AXIS || is_faster(layout, axis, each)) &&
+            (next == GB_NO_AXIS || is_faster(layout, each, next))) {
+            next = each;
         }
     }
     return next;

@@ -1,5 +1,7 @@
 #include "core/order.h"
 
+#define SMALL_ARRAY_BYTES (4 * GB_KIB)
+
 gb_allocation gb_ordinary_memory = {.heap = GB_HEAP_HOST};
 
 static gb_gpu_set set_of(const gb_device *gpu) {
@@ -23,6 +25,10 @@ static gb_status inspect(gb_range span, gb_place *out) {
     gb_pointer_info first;
     gb_pointer_info last;
     GB_TRY(gb_gpu_inspect(span.start, &first));
+    // A question costs as much as sending a small array, and those are not locked by halves.
+    if (!first.device && span.size <= SMALL_ARRAY_BYTES) {
+        return GB_OK;
+    }
     GB_TRY(gb_gpu_inspect(span.start + span.size - 1, &last));
     out->gpu = first.device ? first.device : last.device;
     if (first.device && last.device && first.block.start == last.block.start &&

@@ -5,16 +5,16 @@
 
 // A staged copy of n bytes travels in chunks of about sqrt(n * GB_CHUNK_SCALE): small enough for
 // the link to start early, and large enough to hide the cost of each transfer.
-#define GB_CHUNK_SCALE (64 * GB_KIB)
+#define GB_CHUNK_SCALE (128 * GB_KIB)
 #define GB_MAX_CHUNK (4 * GB_MIB)
 #define GB_MAX_RING (32 * GB_MIB)
 
 // What a thread claims at a time.
-#define GB_MIN_PIECE (32 * GB_KIB)
-#define GB_MAX_PIECE (256 * GB_KIB)
+#define GB_MIN_PIECE (16 * GB_KIB)
+#define GB_MAX_PIECE (128 * GB_KIB)
 // The least work that repays another thread, and how many of them saturate the host's memory.
-#define GB_BYTES_PER_THREAD (64 * GB_KIB)
-#define GB_MAX_THREADS 12
+#define GB_BYTES_PER_THREAD (32 * GB_KIB)
+#define GB_MAX_THREADS 14
 // How long an idle worker stays awake for the next call.
 #define GB_WORKER_SPIN_NS 300000
 
@@ -22,8 +22,8 @@
 #define GB_MIN_CROSS_RUN 256
 
 // From these sizes on, the host writes past its caches.
-#define GB_STREAM_PACKING_FROM (256 * GB_KIB)
-#define GB_STREAM_RESULTS_FROM (4 * GB_MIB)
+#define GB_STREAM_PACKING_FROM (64 * GB_KIB)
+#define GB_STREAM_RESULTS_FROM (32 * GB_MIB)
 
 // The copy engine pays for each row and each call, so it only gets wide rows, or few, in large
 // boxes.
@@ -35,5 +35,3 @@
 // copy_many batches copies up to these sizes.
 #define GB_MAX_BATCHED_PAGEABLE (16 * GB_MIB)
 #define GB_MAX_BATCHED (256 * GB_KIB)
-// The threads that can usefully ask the driver about pointers at once.
-#define GB_QUERY_HELPERS 7

@@ -46,7 +46,7 @@ void gb_back_off(int64_t *since) {
     }
 }
 
-static void wake(int index) {
+static void wake(size_t index) {
     if (index < MAX_WORKERS && workers[index].assigned && workers[index].asleep &&
         atomic_exchange(&workers[index].asleep, false)) {
         sem_post(&workers[index].alarm);
@@ -84,7 +84,7 @@ static bool help(worker *self, unsigned seen) {
 
 static void *work(void *argument) {
     worker *self = argument;
-    const int index = (int)(self - workers);
+    const size_t index = self - workers;
     for (int64_t idle_since = 0;;) {
         const unsigned seen = epoch;
         // A wake-up costs microseconds, so each worker passes it on to two more.

@@ -150,8 +150,13 @@ PyObject *gb_buffer_subscript(gb_buffer *self, PyObject *index) {
 }
 
 PyObject *gb_buffer_row(gb_buffer *self, Py_ssize_t index) {
-    GB_OWNED PyObject *integer = PyLong_FromSsize_t(index);
-    return integer ? gb_buffer_subscript(self, integer) : NULL;
+    if (self->ndim == 0) {
+        return PyErr_Format(PyExc_IndexError, "a 0-d Buffer has no rows");
+    }
+    draft view;
+    start_draft(self, &view);
+    keep_axes(&view, self, 1, self->ndim);
+    return pick(&view, self, 0, index) < 0 ? NULL : finish_draft(self, &view, self->dtype);
 }
 
 // Methods such as reshape take their integers either one by one or as one sequence.
