@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 import backends
 import pytest
@@ -48,7 +47,8 @@ def pytest_configure(config):
     elif option.backend == "gpu" and not backends.has_gpu():
         raise pytest.UsageError("--backend=gpu: there is no usable GPU")
     backends.activate(option.backend)
-    backends.prepend_path("PYTHONPATH", Path(__file__).parent)
+    for folder in config.getini("pythonpath"):  # so that children find the same helpers
+        backends.prepend_path("PYTHONPATH", folder)
 
     profile = option.hypothesis_profile or ("thorough" if option.backend == "gpu" else "quick")
     if option.examples:
