@@ -1,6 +1,7 @@
 """The stand-in is as strict as the other tests rely on it to be."""
 
 import ctypes
+import mmap
 import signal
 import struct
 from pathlib import Path
@@ -10,10 +11,12 @@ import foreign
 import numpy as np
 import pytest
 from foreign import call, create, status_of
+from stalling import stalled
 
 pytestmark = pytest.mark.backends("fake")
 
 SIZE = 4096
+READ_ONLY = 8
 ONES = np.ones(SIZE, "u1")
 
 
@@ -51,7 +54,7 @@ def test_only_a_page_locked_source_is_read_late(stream, memory, page_locked, exp
     with foreign.host_array("pinned", SIZE) as pinned:
         source = pinned if page_locked else np.empty(SIZE, "u1")
         source[:] = 1
-        stream.write(memory, source)
+        stream.call("cuMemcpyHtoDAsync", memory, source.ctypes.data, SIZE)
         source[:] = 2
         result = stream.read(memory, SIZE)
         stream.wait()
@@ -67,7 +70,7 @@ def test_a_query_is_not_ready_once_or_while_stalled(stream, memory):
         return [status_of("cuEventQuery", event) for _ in range(3)]
 
     assert answers() == [foreign.NOT_READY, 0, 0]
-    with fake_driver.stalled(stream.handle):
+    with stalled(stream):
         assert answers() == [foreign.NOT_READY] * 3
 
 
@@ -82,6 +85,13 @@ def test_bad_arguments_are_refused(stream, memory):
     with foreign.on_device(1):
         assert upload(memory, SIZE) == foreign.INVALID_CONTEXT
     assert upload(memory, SIZE) == 0
+
+
+def test_a_read_only_mapping_is_registered_only_as_such(stream):
+    address = np.frombuffer(pages := mmap.mmap(-1, SIZE, prot=mmap.PROT_READ), "u1").ctypes.data
+    assert status_of("cuMemHostRegister", address, len(pages), 0) == foreign.INVALID_VALUE
+    call("cuMemHostRegister", address, len(pages), READ_ONLY)
+    call("cuMemHostUnregister", address)
 
 
 @pytest.mark.parametrize(("persistent", "expected"), [(False, [0, 2, 0]), (True, [0, 2, 2])])
@@ -128,6 +138,15 @@ def store_to_an_unconnected_peer(stream, _):
     launch_one_word_fill(stream, remote, 4)
 
 
+def write_to_read_only_pages(stream, memory):
+    call("cuMemHostRegister", ONES.ctypes.data, SIZE, READ_ONLY)
+    stream.call("cuMemcpyDtoHAsync", ONES.ctypes.data, memory, SIZE)
+
+
+def use_a_destroyed_stream(stream, _):
+    stream.destroy()
+
+
 def commit(misuse):
     with foreign.on_device(), foreign.Stream() as stream:
         misuse(stream, create("cuMemAlloc", SIZE))
@@ -142,6 +161,8 @@ def commit(misuse):
         (store_misaligned, signal.SIGABRT, "misaligned access of 8 bytes"),
         (store_past_the_end, signal.SIGABRT, "out of bounds or freed"),
         (store_to_an_unconnected_peer, signal.SIGABRT, "on device 0 has no access"),
+        (write_to_read_only_pages, signal.SIGABRT, "registered read-only"),
+        (use_a_destroyed_stream, signal.SIGABRT, "after cuStreamDestroy"),
     ],
 )
 def test_misuse_ends_the_process(run_child, misuse, ending, message):

@@ -66,15 +66,10 @@ def failures():
     return _control("failures", c_int64)()
 
 
-@contextmanager
-def stalled(stream):
-    """Keeps a stream from running. A wait for it blocks until the block ends."""
-    stall = _control("stall", None, c_void_p, c_bool)
-    stall(stream, True)
-    try:
-        yield
-    finally:
-        stall(stream, False)
+def capture_spoiler():
+    """The first driver function that spoilt the latest graph capture, or None."""
+    name = _control("capture_spoiler", c_char_p)()
+    return name and name.decode()
 
 
 def await_blocked_thread():

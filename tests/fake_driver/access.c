@@ -20,6 +20,12 @@ const block *live_block(const char *user, uint64_t address, size_t size) {
     return memory;
 }
 
+void check_access(const char *user, const block *memory, bool writes) {
+    if (writes && memory && (memory->flags & CU_MEMHOSTREGISTER_READ_ONLY)) {
+        violation("%s writes to %p, which is registered read-only", user, (void *)memory->bytes);
+    }
+}
+
 static bool can_kernel_reach(const block *memory, CUcontext context) {
     const bool own = memory->device == context->device;
     switch (memory->kind) {
@@ -41,6 +47,7 @@ void attach_operand(operand *side, uint64_t address, size_t size) {
         violation("%s on device %d has no access to %#lx", side->user, side->context->device,
                   address);
     }
+    check_access(side->user, memory, side->writes);
     side->memory = memory;
     side->route = route_to(memory, side->context, side->writes);
 }

@@ -1,4 +1,6 @@
 // Allocation outside pools, registration, and the calls that describe or advise memory.
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -87,12 +89,35 @@ static bool is_mapped(void *start, size_t size) {
     return msync((uint8_t *)start - into_page, into_page + size, MS_ASYNC) == 0;
 }
 
+static bool is_writable(uintptr_t start, size_t size) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps) {
+        violation("cannot read /proc/self/maps");
+    }
+    bool writable = true;
+    char *line = NULL;
+    size_t capacity = 0;
+    while (getline(&line, &capacity, maps) > 0) { // "low-high rwxp ..."
+        char *rest = NULL;
+        const uintptr_t low = strtoul(line, &rest, 16);
+        const uintptr_t high = strtoul(rest + 1, &rest, 16);
+        writable &= rest[2] == 'w' || high <= start || start + size <= low;
+    }
+    free(line);
+    (void)fclose(maps);
+    return writable;
+}
+
 CUresult fake_cuMemHostRegister(void *start, size_t size, unsigned flags) {
     ENTER();
     REQUIRE_CONTEXT();
     REQUIRE(size > 0 && is_mapped(start, size));
-    REQUIRE((flags & ~(unsigned)(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)) == 0);
+    REQUIRE((flags & ~(unsigned)(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                                 CU_MEMHOSTREGISTER_READ_ONLY)) == 0);
     REQUIRE_OR(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, !find_block((uintptr_t)start, size));
+    if (!(flags & CU_MEMHOSTREGISTER_READ_ONLY) && !is_writable((uintptr_t)start, size)) {
+        return CUDA_ERROR_INVALID_VALUE; // an answer, not a complaint
+    }
     TRY(take_bytes(PINNED_MEMORY, current_context()->device, size));
     register_block(current_context()->device, start, size, flags);
     return CUDA_SUCCESS;
@@ -135,7 +160,7 @@ static CUresult check_managed_location(CUdevice device) {
 
 CUresult fake_cuMemPrefetchAsync(CUdeviceptr address, size_t size, CUdevice to, CUstream stream) {
     ENTER();
-    TRY(check_stream(stream));
+    TRY(check_running_stream(stream, __func__));
     TRY(check_managed_range(address, size));
     return check_managed_location(to);
 }

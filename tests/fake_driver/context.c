@@ -9,7 +9,6 @@ static bool initialized;
 static struct CUctx_st contexts[MAX_DEVICES];
 static _Thread_local CUcontext stack[MAX_CONTEXT_DEPTH];
 static _Thread_local int depth;
-static _Thread_local CUstreamCaptureMode capture_mode;
 
 bool is_initialized(void) {
     return initialized;
@@ -77,6 +76,7 @@ static int attribute_value(CUdevice_attribute attribute) {
         return !settings.alias_registered;
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
     case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_READ_ONLY_HOST_REGISTER_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return 1;
     default: violation("device attribute %d is not modelled", attribute);
@@ -103,6 +103,14 @@ CUresult fake_cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     contexts[device].device = device;
     contexts[device].retained = true;
     *context = &contexts[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult fake_cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
+    ENTER();
+    REQUIRE_OR(CUDA_ERROR_INVALID_DEVICE, is_device(device));
+    *flags = 0;
+    *active = contexts[device].retained;
     return CUDA_SUCCESS;
 }
 
@@ -146,14 +154,5 @@ CUresult fake_cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
         return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
     }
     *reaches = true;
-    return CUDA_SUCCESS;
-}
-
-CUresult fake_cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
-    ENTER();
-    REQUIRE(*mode <= CU_STREAM_CAPTURE_MODE_RELAXED);
-    const CUstreamCaptureMode previous = capture_mode;
-    capture_mode = *mode;
-    *mode = previous;
     return CUDA_SUCCESS;
 }

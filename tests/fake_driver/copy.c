@@ -65,6 +65,7 @@ static bool rows_overlap(const box_side *dst, const box_side *src, box extent) {
 static uint8_t *touch_side(const box_side *side, box extent, CUcontext context, bool writes) {
     const block *memory =
         side->pageable ? NULL : live_block("a copy", side->start, span_of(side, extent));
+    check_access("a copy", memory, writes);
     moved_bytes[route_to(memory, context, writes)] += (int64_t)(extent.width * row_count(extent));
     return holds_device_range(memory, side->start, 1)
                ? memory->bytes + (side->start - memory->device_address)
@@ -132,6 +133,11 @@ CUresult fake_cuMemcpyDtoHAsync(void *dst, CUdeviceptr src, size_t size, CUstrea
 CUresult fake_cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
     ENTER();
     return enqueue_run(CU_MEMORYTYPE_DEVICE, dst, CU_MEMORYTYPE_DEVICE, src, size, stream);
+}
+
+CUresult fake_cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream) {
+    ENTER();
+    return enqueue_run(CU_MEMORYTYPE_UNIFIED, dst, CU_MEMORYTYPE_UNIFIED, src, size, stream);
 }
 
 // The fields that CUDA_MEMCPY3D has once for each side.

@@ -17,9 +17,20 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
+// What only the tests call, in the role of another library.
+#define FOREIGN_SYMBOLS(X)                \
+    X(cuMemcpyAsync, 4000)                \
+    X(cuLaunchHostFunc, 10000)            \
+    X(cuStreamWaitValue32, 11070)         \
+    X(cuStreamBeginCapture, 10010)        \
+    X(cuStreamEndCapture, 10000)          \
+    X(cuGraphInstantiateWithFlags, 11040) \
+    X(cuGraphLaunch, 10000)
+#define ALL_SYMBOLS(X) GB_CUDA_SYMBOLS(X) GB_CUDA_NEWER_SYMBOLS(X) FOREIGN_SYMBOLS(X)
+
 // Each entry point is declared from NVIDIA's type for the version that gpubuf asks for.
 #define DECLARE_ENTRY_POINT(name, version) __typeof__(*(PFN_##name##_v##version)0) fake_##name;
-GB_CUDA_SYMBOLS(DECLARE_ENTRY_POINT)
+ALL_SYMBOLS(DECLARE_ENTRY_POINT)
 
 enum { MAX_DEVICES = 2, MAX_PITCH = INT32_MAX, MAX_SHARED_BYTES = 48 * GB_KIB };
 
@@ -63,8 +74,8 @@ void *zeroed(size_t size);
 
 int lock_driver(void);
 void unlock_driver(const int *guard);
-void await_change(void); // releases the lock meanwhile
-void announce_change(void);
+void pause_unlocked(void);
+const char *name_of(const char *function); // the driver's, for the __func__ of an entry point
 CUresult begin_call(const char *function);
 void reset_call_counts(void);
 
@@ -88,18 +99,25 @@ CUcontext current_context(void); // NULL if there is none
 
 #define REQUIRE_CONTEXT() REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, current_context() != NULL)
 
-// stream.c
+// stream.c and queue.c
 
 // The head of a heap block that describes one piece of queued work. The stream frees it.
 typedef struct work {
-    void (*run)(struct work *self, CUcontext context);
+    bool (*is_ready)(struct work *self);               // NULL if it waits for nothing
+    void (*run)(struct work *self, CUcontext context); // NULL if it only waits
     uint64_t serial; // its place in the order of submission, over all streams
     struct work *next;
 } work;
 
 CUresult check_stream(CUstream stream);
+// For a call that a graph cannot record.
+CUresult check_running_stream(CUstream stream, const char *function);
 void enqueue(CUstream stream, work *item);
 void run_unstalled_work(void);
+
+// capture.c
+
+CUresult check_safe_during_capture(const char *function);
 
 // meter.c
 

@@ -1,5 +1,6 @@
 // What all entry points share: being looked up, locked, counted, and failed on request.
 #include <pthread.h>
+#include <time.h>
 
 #include "driver.h"
 
@@ -11,7 +12,7 @@ typedef struct {
 } entry_point;
 
 #define LIST_ENTRY_POINT(name, version) {#name, version, (void *)fake_##name, 0},
-static entry_point entry_points[] = {GB_CUDA_SYMBOLS(LIST_ENTRY_POINT)};
+static entry_point entry_points[] = {ALL_SYMBOLS(LIST_ENTRY_POINT)};
 
 static struct {
     bool armed, persistent;
@@ -21,7 +22,6 @@ static struct {
 } fault;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static bool forked_after_init;
 
 static void note_fork(void) {
@@ -44,12 +44,15 @@ void unlock_driver(const int *guard) {
     pthread_mutex_unlock(&mutex);
 }
 
-void await_change(void) {
-    pthread_cond_wait(&changed, &mutex);
+// A stream can be held up by a flag in memory, which nothing announces, so waiting is polling.
+void pause_unlocked(void) {
+    pthread_mutex_unlock(&mutex);
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    pthread_mutex_lock(&mutex);
 }
 
-void announce_change(void) {
-    pthread_cond_broadcast(&changed);
+const char *name_of(const char *function) {
+    return function + strlen("fake_");
 }
 
 static entry_point *find_entry_point(const char *name) {
@@ -93,7 +96,7 @@ static bool is_infallible(const entry_point *entry) {
 
 static bool is_needed_to_wait(const entry_point *entry) {
     return IS(entry, cuCtxSynchronize) || IS(entry, cuStreamSynchronize) ||
-           IS(entry, cuEventQuery) || IS(entry, cuCtxPushCurrent);
+           IS(entry, cuEventQuery) || IS(entry, cuStreamQuery) || IS(entry, cuCtxPushCurrent);
 }
 
 static CUresult inject_fault(const entry_point *entry) {
@@ -111,10 +114,11 @@ static CUresult inject_fault(const entry_point *entry) {
 }
 
 CUresult begin_call(const char *function) {
-    entry_point *entry = entry_point_named(function + strlen("fake_"));
+    entry_point *entry = entry_point_named(name_of(function));
     entry->calls++;
     REQUIRE_OR(CUDA_ERROR_NOT_INITIALIZED,
                is_initialized() || IS(entry, cuInit) || IS(entry, cuDriverGetVersion));
+    TRY(check_safe_during_capture(function));
     return inject_fault(entry);
 }
 

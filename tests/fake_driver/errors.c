@@ -34,6 +34,8 @@ static const known_error known_errors[] = {
     KNOWN(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "the range is not registered"),
     KNOWN(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
     KNOWN(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "the library does not match the kernel module"),
+    KNOWN(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted during a capture"),
+    KNOWN(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture was spoilt"),
     KNOWN(CUDA_ERROR_UNKNOWN, "unknown error"),
 };
 

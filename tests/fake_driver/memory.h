@@ -67,6 +67,7 @@ typedef struct {
 direction route_to(const block *memory, CUcontext context, bool writes);
 // The block that holds a range of host or device addresses, which has to be usable by now.
 const block *live_block(const char *user, uint64_t address, size_t size);
+void check_access(const char *user, const block *memory, bool writes);
 void attach_operand(operand *side, uint64_t address, size_t size);
 _Noreturn void misaligned(const operand *side, uint64_t address, size_t alignment);
 

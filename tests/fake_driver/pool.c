@@ -107,7 +107,7 @@ static void enqueue_pool_work(CUstream stream, void (*run)(work *, CUcontext),
 CUresult fake_cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                       CUstream stream) {
     ENTER();
-    TRY(check_stream(stream));
+    TRY(check_running_stream(stream, __func__));
     REQUIRE(pool != NULL && size > 0);
     const size_t idle = pool->reserved - pool->used;
     if (size > idle) {
@@ -128,7 +128,7 @@ CUresult fake_cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemor
 
 CUresult fake_cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
     ENTER();
-    TRY(check_stream(stream));
+    TRY(check_running_stream(stream, __func__));
     block *memory = find_block(address, 1);
     REQUIRE(memory && memory->kind == POOLED && memory->device_address == address);
     REQUIRE(!memory->awaits_free);

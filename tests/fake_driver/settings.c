@@ -14,7 +14,7 @@ __attribute__((constructor)) static void read_settings(void) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES"); // NOLINT(concurrency-mt-unsafe)
     const bool hidden = visible && !*visible;
     settings = (driver_settings){
-        .version = setting("FAKE_CUDA_VERSION", 12020), // driver 535, the oldest supported
+        .version = setting("FAKE_CUDA_VERSION", 12080),
         .init_result = setting("FAKE_CUDA_INIT_RESULT", hidden ? CUDA_ERROR_NO_DEVICE : 0),
         .device_count = (int)gb_min(setting("FAKE_CUDA_DEVICES", MAX_DEVICES), MAX_DEVICES),
         .architecture = setting("FAKE_CUDA_ARCHITECTURE", 90),

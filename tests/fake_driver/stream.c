@@ -1,168 +1,118 @@
-// Streams and events. Work runs as late as it may: inside a call that waits for it.
-#include <stdlib.h>
-
+// Stream handles, and waits on the host. The default streams lack the implicit waits that real ones
+// have for each other, which could only hide a missing wait.
 #include "memory.h"
+#include "queue.h"
 
 struct CUstream_st {
-    CUcontext context;
-    work *first, *last;
-    bool stalled;
-    CUstream older;
+    queue *line; // NULL once destroyed
 };
 
-// Stands for the work on `stream` up to `serial`.
-struct CUevent_st {
-    CUcontext context;
-    CUstream stream; // NULL until recorded
-    uint64_t serial;
-    bool queried;
-};
+static queue *legacy_queues[MAX_DEVICES];
+static _Thread_local queue *per_thread_queues[MAX_DEVICES];
+// A handle that was destroyed with work pending goes to the next new stream, where it can be
+// mistaken for the old one. The others stay dead, so that their use is caught.
+static CUstream recycled;
 
-static CUstream newest_stream;
-static uint64_t latest_serial;
-static int blocked_threads;
+static bool is_default(CUstream stream) {
+    return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
 
-// Leaves out the default streams, whose implicit waits would hide a missing one.
+queue *queue_of(CUstream stream) {
+    if (!is_default(stream)) {
+        if (!stream->line) {
+            violation("the stream %p is used after cuStreamDestroy", (void *)stream);
+        }
+        return stream->line;
+    }
+    queue **queues = stream == CU_STREAM_PER_THREAD ? per_thread_queues : legacy_queues;
+    queue **line = &queues[current_context()->device];
+    if (!*line) {
+        *line = create_queue(current_context());
+    }
+    return *line;
+}
+
 CUresult check_stream(CUstream stream) {
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE,
-               stream && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD);
-    REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, stream->context == current_context());
+    REQUIRE_CONTEXT();
+    REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, queue_of(stream)->context == current_context());
     return CUDA_SUCCESS;
 }
 
+CUresult check_running_stream(CUstream stream, const char *function) {
+    TRY(check_stream(stream));
+    return check_not_captured(end_of_queue(queue_of(stream)), function);
+}
+
 void enqueue(CUstream stream, work *item) {
-    item->serial = ++latest_serial;
-    *(stream->first ? &stream->last->next : &stream->first) = item;
-    stream->last = item;
+    append(destination_for(queue_of(stream)), item);
 }
 
-static bool has_work_up_to(CUstream stream, uint64_t serial) {
-    return stream && stream->first && stream->first->serial <= serial;
+CUresult fake_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+    ENTER();
+    (void)priority; // any will do: the real driver clamps it
+    REQUIRE_CONTEXT();
+    // Any other stream would wait for whatever a foreign library puts on the legacy stream.
+    REQUIRE(flags == CU_STREAM_NON_BLOCKING);
+    *stream = recycled ? recycled : zeroed(sizeof **stream);
+    recycled = NULL;
+    (*stream)->line = create_queue(current_context());
+    return CUDA_SUCCESS;
 }
 
-// Returns whether all that work is done.
-static bool advance(CUstream stream, uint64_t serial) {
-    while (has_work_up_to(stream, serial) && !stream->stalled) {
-        work *item = stream->first;
-        stream->first = item->next;
-        item->run(item, stream->context);
-        free(item);
+CUresult fake_cuStreamDestroy(CUstream stream) {
+    ENTER();
+    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, !is_default(stream));
+    TRY(check_running_stream(stream, __func__));
+    if (stream->line->first) {
+        recycled = stream;
     }
-    return !has_work_up_to(stream, serial);
+    stream->line = NULL;
+    return CUDA_SUCCESS;
 }
 
-static void finish(CUstream stream, uint64_t serial) {
-    while (!advance(stream, serial)) {
-        blocked_threads++;
-        announce_change();
-        while (stream->stalled) {
-            await_change();
-        }
-        blocked_threads--;
-    }
+CUresult fake_cuStreamGetCtx(CUstream stream, CUcontext *context) {
+    ENTER();
+    REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, !is_default(stream) || current_context());
+    *context = queue_of(stream)->context;
+    return CUDA_SUCCESS;
 }
 
-// Streams are not ordered with each other, so the one that was given its work last goes first.
-// NULL stands for every context.
-static void advance_context(CUcontext context, uint64_t serial) {
-    for (;;) {
-        CUstream chosen = NULL;
-        for (CUstream stream = newest_stream; stream; stream = stream->older) {
-            const bool runnable = (!context || stream->context == context) && !stream->stalled &&
-                                  has_work_up_to(stream, serial);
-            if (runnable && (!chosen || stream->first->serial > chosen->first->serial)) {
-                chosen = stream;
-            }
-        }
-        if (!chosen) {
-            return;
-        }
-        advance(chosen, serial);
-    }
+CUresult fake_cuStreamGetId(CUstream stream, unsigned long long *id) {
+    ENTER();
+    TRY(check_running_stream(stream, __func__));
+    *id = queue_of(stream)->id;
+    return CUDA_SUCCESS;
 }
 
-void run_unstalled_work(void) {
-    advance_context(NULL, latest_serial);
+CUresult fake_cuStreamQuery(CUstream stream) {
+    ENTER();
+    TRY(check_running_stream(stream, __func__));
+    queue *line = queue_of(stream);
+    return query(end_of_queue(line), &line->queried);
+}
+
+CUresult fake_cuStreamSynchronize(CUstream stream) {
+    ENTER();
+    TRY(check_running_stream(stream, __func__));
+    finish(end_of_queue(queue_of(stream)));
+    trim_pools_to_threshold();
+    return CUDA_SUCCESS;
 }
 
 CUresult fake_cuCtxSynchronize(void) {
     ENTER();
     REQUIRE_CONTEXT();
-    const uint64_t serial = latest_serial;
-    advance_context(current_context(), serial);
-    for (CUstream stream = newest_stream; stream; stream = stream->older) {
-        if (stream->context == current_context()) {
-            finish(stream, serial);
-        }
-    }
+    const milestone everything = end_of_context(current_context());
+    TRY(check_not_captured(everything, __func__));
+    finish(everything);
     trim_pools_to_threshold();
     return CUDA_SUCCESS;
-}
-
-CUresult fake_cuStreamCreate(CUstream *stream, unsigned flags) {
-    ENTER();
-    REQUIRE_CONTEXT();
-    // Any other stream would wait for whatever a foreign library puts on the legacy stream.
-    REQUIRE(flags == CU_STREAM_NON_BLOCKING);
-    *stream = zeroed(sizeof **stream);
-    (*stream)->context = current_context();
-    (*stream)->older = newest_stream;
-    newest_stream = *stream;
-    return CUDA_SUCCESS;
-}
-
-CUresult fake_cuStreamSynchronize(CUstream stream) {
-    ENTER();
-    TRY(check_stream(stream));
-    finish(stream, latest_serial);
-    trim_pools_to_threshold();
-    return CUDA_SUCCESS;
-}
-
-CUresult fake_cuEventCreate(CUevent *event, unsigned flags) {
-    ENTER();
-    REQUIRE_CONTEXT();
-    REQUIRE((flags & ~(unsigned)(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0);
-    *event = zeroed(sizeof **event);
-    (*event)->context = current_context();
-    return CUDA_SUCCESS;
-}
-
-CUresult fake_cuEventRecord(CUevent event, CUstream stream) {
-    ENTER();
-    TRY(check_stream(stream));
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, event && event->context == stream->context);
-    event->stream = stream;
-    event->serial = latest_serial;
-    event->queried = false;
-    return CUDA_SUCCESS;
-}
-
-// Pending work is "not ready" the first time, and runs the second.
-CUresult fake_cuEventQuery(CUevent event) {
-    ENTER();
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, event != NULL);
-    if (event->queried) {
-        advance(event->stream, event->serial);
-    }
-    event->queried = true;
-    return has_work_up_to(event->stream, event->serial) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
-}
-
-EXPORT void fake_stall(CUstream stream, bool stalled) {
-    LOCK_SCOPE();
-    stream->stalled = stalled;
-    announce_change();
-}
-
-EXPORT void fake_await_blocked_thread(void) {
-    LOCK_SCOPE();
-    while (blocked_threads == 0) {
-        await_change();
-    }
 }
 
 EXPORT bool fake_has_pending_work(CUstream stream) {
     LOCK_SCOPE();
-    return stream->first != NULL;
+    if (is_default(stream) && !current_context()) {
+        violation("a default stream needs a current context");
+    }
+    return queue_of(stream)->first != NULL;
 }
