@@ -28,6 +28,14 @@ typedef struct {
     int64_t size;
 } gb_range;
 
+GB_INLINE bool gb_ranges_meet(gb_range a, gb_range b) {
+    return a.start < b.start + b.size && b.start < a.start + a.size;
+}
+
+GB_INLINE bool gb_range_covers(gb_range outer, gb_range inner) {
+    return outer.start <= inner.start && inner.start + inner.size <= outer.start + outer.size;
+}
+
 typedef struct gb_device gb_device;
 
 typedef struct {
@@ -54,6 +62,7 @@ struct gb_device {
     bool maps_host; // kernels can address pinned memory
     bool has_managed;
     bool concurrent_managed; // the host may touch managed memory while kernels run
+    bool records_all_work;   // gb_event_record_all is available
     int64_t max_pitch;
 };
 
@@ -78,20 +87,41 @@ const char *gb_gpu_summary(void);
 // Whether this process has started the driver and found a GPU. Starts nothing.
 bool gb_gpu_in_use(void);
 
+// A bit for each GPU.
+typedef uint64_t gb_gpu_set;
+#define GB_ALL_GPUS UINT64_MAX
+
+// Empty for NULL and for the CPU.
+GB_INLINE gb_gpu_set gb_set_of(const gb_device *device) {
+    return device && gb_is_gpu(device) ? (gb_gpu_set)1 << device->index : 0;
+}
+
+// Removes the first GPU from a set that is not empty.
+GB_INLINE const gb_device *gb_take_gpu(gb_gpu_set *set) {
+    const int ordinal = __builtin_ctzll(*set);
+    *set &= *set - 1;
+    return gb_gpu(ordinal);
+}
+
+// The GPUs that any library in this process has started to use. Starts nothing.
+gb_gpu_set gb_gpus_active(void);
+
 // Memory
 
-gb_status gb_gpu_lock_pages(const gb_device *, gb_range);
+// Fails with GB_BAD_VALUE if part of the range is locked already.
+gb_status gb_gpu_lock_pages(const gb_device *, gb_range, bool read_only);
 gb_status gb_gpu_unlock_pages(const gb_device *, gb_range);
 // The address at which kernels see pinned memory.
 gb_status gb_gpu_mapped_address(const gb_device *, uintptr_t host, uintptr_t *out_address);
 // Lets `reader` reach the memory of `owner`, if the hardware can.
 gb_status gb_gpu_connect(const gb_device *reader, const gb_device *owner, bool *out_connected);
 
-// What the driver knows about an address that the host can reach.
+// What the driver knows about an address.
 typedef struct {
     const gb_device *device; // NULL for ordinary memory, and then the rest is unset
-    bool managed;            // or else page-locked
+    gb_heap heap;            // device, pinned or managed
     gb_range block;
+    uintptr_t host_address; // another, if this is where kernels see page-locked memory
 } gb_pointer_info;
 
 gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info);
@@ -139,11 +169,40 @@ typedef struct {
     } args;
 } gb_launch;
 
-// Streams and events last as long as the process.
-gb_status gb_stream_create(gb_stream *out_stream);
+// The handles that mean a default stream of whichever device is current.
+enum { GB_NULL_STREAM, GB_LEGACY_STREAM, GB_PER_THREAD_STREAM };
+
+GB_INLINE bool gb_is_default_stream(gb_stream stream) {
+    return (uintptr_t)stream <= GB_PER_THREAD_STREAM;
+}
+
+// The handle by which DLPack knows a stream.
+GB_INLINE gb_stream gb_explicit_stream(gb_stream stream) {
+    return stream ? stream : (gb_stream)GB_LEGACY_STREAM;
+}
+
+// For any stream but a default one. It needs no GB_ENTER.
+gb_status gb_stream_device(gb_stream, const gb_device **out_device);
+
+gb_status gb_stream_create(int priority, gb_stream *out_stream);
+// Its queued work still runs.
+gb_status gb_stream_destroy(gb_stream);
+// A number that no other stream ever has, though handles are reused.
+gb_status gb_stream_id(gb_stream, uint64_t *out_id);
+// Fails with GB_BAD_VALUE if work queued now would go into a CUDA graph instead of running.
+gb_status gb_stream_refuse_capture(gb_stream);
 gb_status gb_stream_transfer(gb_stream, const gb_dma_box *);
 gb_status gb_stream_launch(const gb_device *, gb_stream, gb_launch *);
+// Holds back what is queued from now on. The event may be another device's.
+gb_status gb_stream_follow(gb_stream, gb_event);
+gb_status gb_stream_poll(gb_stream, bool *out_idle);
 gb_status gb_stream_wait(gb_stream);
-gb_status gb_event_create(gb_event *out_event);
+
+// Events last as long as the process.
+gb_status gb_event_create(bool timed, gb_event *out_event);
 gb_status gb_event_record(gb_event, gb_stream);
+// Covers the work on every stream of the device, whoever queued it.
+gb_status gb_event_record_all(gb_event, const gb_device *);
 gb_status gb_event_poll(gb_event, bool *out_done);
+// Both are timed, and done.
+gb_status gb_event_seconds(gb_event earlier, gb_event later, double *out_seconds);

@@ -24,30 +24,30 @@ gb_status gb_cuda_failure(const char *call, CUresult result) {
                    (int)result, meaning ? meaning : "no description");
 }
 
-static gb_status resolve_functions(void *library) {
-#define SYMBOL(name, version) {#name, version, (void **)&gb_cuda.name##_entry},
-    static const struct {
-        const char *name;
-        int version;
-        void **entry;
-    } symbols[] = {GB_CUDA_SYMBOLS(SYMBOL)};
+typedef struct {
+    const char *name;
+    int version;
+    void **entry;
+} symbol;
 
+#define SYMBOL(name, version) {#name, version, (void **)&gb_cuda.name##_entry},
+static const symbol symbols[] = {GB_CUDA_SYMBOLS(SYMBOL)};
+static const symbol newer_symbols[] = {GB_CUDA_NEWER_SYMBOLS(SYMBOL)};
+
+static gb_status resolve(void *library, const symbol *wanted) {
     PFN_cuGetProcAddress_v12000 look_up = NULL;
     *(void **)&look_up = dlsym(library, "cuGetProcAddress_v2");
     if (!look_up) {
         return GB_FAIL(GB_DEVICE_FAILED,
                        "the NVIDIA driver predates CUDA 12; gpubuf needs 535 or later");
     }
-    for (int i = 0; i < GB_COUNT_OF(symbols); i++) {
-        const CUresult result = look_up(symbols[i].name, symbols[i].entry, symbols[i].version,
-                                        CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
-        if (result != CUDA_SUCCESS || !*symbols[i].entry) {
-            return GB_FAIL(GB_DEVICE_FAILED,
-                           "cuGetProcAddress found no %s in the NVIDIA driver (error %d)",
-                           symbols[i].name, (int)result);
-        }
-    }
-    return GB_OK;
+    const CUresult result = look_up(wanted->name, wanted->entry, wanted->version,
+                                    CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
+    return result == CUDA_SUCCESS && *wanted->entry
+               ? GB_OK
+               : GB_FAIL(GB_DEVICE_FAILED,
+                         "cuGetProcAddress found no %s in the NVIDIA driver (error %d)",
+                         wanted->name, (int)result);
 }
 
 static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
@@ -76,6 +76,7 @@ static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
         .maps_host = values[MAPS_HOST],
         .has_managed = values[MANAGED],
         .concurrent_managed = values[CONCURRENT],
+        .records_all_work = gb_cuda.cuCtxRecordEvent_entry != NULL,
         .max_pitch = values[MAX_PITCH],
     };
     gpu->architecture = values[MAJOR] * 10 + values[MINOR];
@@ -95,7 +96,9 @@ static gb_status find_gpus(void) {
         gb_set_message("no NVIDIA driver: %s", dlerror()); // NOLINT(concurrency-mt-unsafe)
         return GB_OK;
     }
-    GB_TRY(resolve_functions(library));
+    for (int i = 0; i < GB_COUNT_OF(symbols); i++) {
+        GB_TRY(resolve(library, &symbols[i]));
+    }
     const CUresult started = gb_cuda.cuInit_entry(0);
     if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) {
         gb_set_message(started == CUDA_ERROR_NO_DEVICE
@@ -115,6 +118,11 @@ static gb_status find_gpus(void) {
         return GB_FAIL(GB_DEVICE_FAILED,
                        "the NVIDIA driver is for CUDA %d.%d; gpubuf needs 535 or later", major,
                        minor);
+    }
+    for (int i = 0; i < GB_COUNT_OF(newer_symbols); i++) {
+        if (newer_symbols[i].version <= version) {
+            GB_TRY(resolve(library, &newer_symbols[i]));
+        }
     }
     GB_TRY(GB_CUDA(cuDeviceGetCount, &count));
     count = (int)gb_min(count, GB_MAX_GPUS);
@@ -170,6 +178,19 @@ bool gb_gpu_in_use(void) {
     return gpu_count > 0 && !forked;
 }
 
+gb_gpu_set gb_gpus_active(void) {
+    gb_gpu_set active = 0;
+    for (int ordinal = 0; ordinal < gpu_count && !forked; ordinal++) {
+        unsigned flags = 0;
+        int has_context = 1; // if the question fails, so will the wait that follows
+        if (!gpus[ordinal].context_ready) {
+            gb_cuda.cuDevicePrimaryCtxGetState_entry(gpus[ordinal].handle, &flags, &has_context);
+        }
+        active |= has_context ? gb_set_of(&gpus[ordinal].device) : 0;
+    }
+    return active;
+}
+
 bool gb_cuda_forked(void) {
     return forked;
 }
@@ -204,6 +225,21 @@ gb_status gb_gpu_enter(const gb_device *device, gb_gpu_scope *scope) {
     const gb_status status = GB_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
     *scope = (gb_gpu_scope){.entered = true, .capture_mode = status == GB_OK ? (int)mode : -1};
     return status;
+}
+
+gb_status gb_stream_device(gb_stream stream, const gb_device **out_device) {
+    GB_TRY(refuse_forked_child());
+    CUcontext context = NULL;
+    GB_TRY(GB_CUDA(cuStreamGetCtx, stream, &context));
+    for (gb_gpu_set rest = gb_gpus_active(); rest != 0;) {
+        gb_cuda_gpu *gpu = gb_cuda_gpu_of(gb_take_gpu(&rest));
+        GB_TRY(gb_cuda_set_up(gpu, &gpu->context_ready, retain_context));
+        if (gpu->context == context) {
+            *out_device = &gpu->device;
+            return GB_OK;
+        }
+    }
+    return GB_FAIL(GB_BAD_VALUE, "the stream does not belong to the primary context of any GPU");
 }
 
 void gb_gpu_leave(gb_gpu_scope *scope) {

@@ -4,8 +4,6 @@
 #include "backend/backend.h"
 #include "backend/cuda_symbols.h"
 
-#include <cuda.h>
-#include <cudaTypedefs.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -13,6 +11,7 @@
 #define GB_CUDA_FIELD(name, version) PFN_##name##_v##version name##_entry;
 typedef struct {
     GB_CUDA_SYMBOLS(GB_CUDA_FIELD)
+    GB_CUDA_NEWER_SYMBOLS(GB_CUDA_FIELD)
 } gb_cuda_functions;
 
 extern gb_cuda_functions gb_cuda;

@@ -8,7 +8,7 @@ static CUmemLocation location_of(const gb_device *device) {
 // The pool is private because the settings of the default one belong to the whole process.
 static gb_status create_pool(gb_cuda_gpu *gpu) {
     if (!gpu->memory_stream) {
-        GB_TRY(gb_stream_create(&gpu->memory_stream));
+        GB_TRY(gb_stream_create(0, &gpu->memory_stream));
     }
     if (!gpu->device.has_pool) {
         return GB_OK;
@@ -148,11 +148,16 @@ const gb_backend gb_cuda_backend = {
     .advise = advise,
 };
 
-gb_status gb_gpu_lock_pages(const gb_device *device, gb_range pages) {
+gb_status gb_gpu_lock_pages(const gb_device *device, gb_range pages, bool read_only) {
     GB_ENTER(device);
-    const unsigned flags =
-        CU_MEMHOSTREGISTER_PORTABLE | (device->maps_host ? CU_MEMHOSTREGISTER_DEVICEMAP : 0);
-    return GB_CUDA(cuMemHostRegister, (void *)pages.start, pages.size, flags);
+    const unsigned flags = CU_MEMHOSTREGISTER_PORTABLE |
+                           (device->maps_host ? CU_MEMHOSTREGISTER_DEVICEMAP : 0) |
+                           (read_only ? CU_MEMHOSTREGISTER_READ_ONLY : 0);
+    const CUresult result = gb_cuda.cuMemHostRegister_entry((void *)pages.start, pages.size, flags);
+    return result == CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED
+               ? GB_FAIL(GB_BAD_VALUE, "part of the array is page-locked already, and the driver "
+                                       "refuses to lock the rest: pin the whole of it first")
+               : gb_cuda_check("cuMemHostRegister", result);
 }
 
 gb_status gb_gpu_unlock_pages(const gb_device *device, gb_range pages) {
@@ -210,22 +215,29 @@ gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info) {
     int ordinal = 0;
     CUdeviceptr start = 0;
     size_t size = 0;
+    void *host = NULL;
     CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_HOST_POINTER,
     };
-    void *values[] = {&memory_type, &managed, &ordinal, &start, &size};
+    void *values[] = {&memory_type, &managed, &ordinal, &start, &size, (void *)&host};
     // Nearly all addresses are ordinary memory, which the first attribute alone shows.
     GB_TRY(GB_CUDA(cuPointerGetAttributes, 1, attributes, values, address));
     out_info->device = NULL;
-    if (memory_type != 0) {
-        GB_TRY(GB_CUDA(cuPointerGetAttributes, GB_COUNT_OF(values), attributes, values, address));
-        *out_info = (gb_pointer_info){
-            .device = gb_gpu((int)gb_clamp(ordinal, 0, GB_MAX_GPUS - 1)),
-            .managed = managed,
-            .block = {start, (int64_t)size},
-        };
+    if (memory_type == 0) {
+        return GB_OK;
+    }
+    GB_TRY(GB_CUDA(cuPointerGetAttributes, GB_COUNT_OF(values), attributes, values, address));
+    *out_info = (gb_pointer_info){
+        .device = gb_gpu((int)gb_clamp(ordinal, 0, GB_MAX_GPUS - 1)),
+        .heap = managed ? GB_HEAP_MANAGED : GB_HEAP_DEVICE,
+        .block = {start, (int64_t)size},
+        .host_address = address,
+    };
+    if (!managed && memory_type == CU_MEMORYTYPE_HOST) {
+        out_info->heap = GB_HEAP_PINNED;
+        out_info->host_address = host ? (uintptr_t)host : address;
     }
     return GB_OK;
 }

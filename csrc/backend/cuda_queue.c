@@ -2,26 +2,70 @@
 #include "backend/cuda_driver.h"
 #include "backend/kernel_images.h"
 
-gb_status gb_stream_create(gb_stream *out_stream) {
-    return GB_CUDA(cuStreamCreate, out_stream, CU_STREAM_NON_BLOCKING);
+static gb_status check_query(const char *call, CUresult result, bool *out_done) {
+    *out_done = result == CUDA_SUCCESS;
+    return result == CUDA_ERROR_NOT_READY ? GB_OK : gb_cuda_check(call, result);
+}
+
+gb_status gb_stream_create(int priority, gb_stream *out_stream) {
+    return GB_CUDA(cuStreamCreateWithPriority, out_stream, CU_STREAM_NON_BLOCKING, priority);
+}
+
+gb_status gb_stream_destroy(gb_stream stream) {
+    return GB_CUDA(cuStreamDestroy, stream);
+}
+
+gb_status gb_stream_id(gb_stream stream, uint64_t *out_id) {
+    unsigned long long id = 0;
+    GB_TRY(GB_CUDA(cuStreamGetId, stream, &id));
+    *out_id = id;
+    return GB_OK;
+}
+
+gb_status gb_stream_refuse_capture(gb_stream stream) {
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = gb_cuda.cuStreamIsCapturing_entry(stream, &capture);
+    // The legacy stream is implicated in the capture of any blocking stream.
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+        return GB_FAIL(GB_BAD_VALUE, "the stream is capturing a CUDA graph, which cannot record "
+                                     "gpubuf's calls: make this one outside the capture");
+    }
+    return gb_cuda_check("cuStreamIsCapturing", result);
+}
+
+gb_status gb_stream_follow(gb_stream stream, gb_event event) {
+    return GB_CUDA(cuStreamWaitEvent, stream, event, CU_EVENT_WAIT_DEFAULT);
+}
+
+gb_status gb_stream_poll(gb_stream stream, bool *out_idle) {
+    return check_query("cuStreamQuery", gb_cuda.cuStreamQuery_entry(stream), out_idle);
 }
 
 gb_status gb_stream_wait(gb_stream stream) {
     return GB_CUDA(cuStreamSynchronize, stream);
 }
 
-gb_status gb_event_create(gb_event *out_event) {
-    return GB_CUDA(cuEventCreate, out_event, CU_EVENT_DISABLE_TIMING);
+gb_status gb_event_create(bool timed, gb_event *out_event) {
+    return GB_CUDA(cuEventCreate, out_event, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
 }
 
 gb_status gb_event_record(gb_event event, gb_stream stream) {
     return GB_CUDA(cuEventRecord, event, stream);
 }
 
+gb_status gb_event_record_all(gb_event event, const gb_device *device) {
+    return GB_CUDA(cuCtxRecordEvent, gb_cuda_gpu_of(device)->context, event);
+}
+
 gb_status gb_event_poll(gb_event event, bool *out_done) {
-    const CUresult result = gb_cuda.cuEventQuery_entry(event);
-    *out_done = result == CUDA_SUCCESS;
-    return result == CUDA_ERROR_NOT_READY ? GB_OK : gb_cuda_check("cuEventQuery", result);
+    return check_query("cuEventQuery", gb_cuda.cuEventQuery_entry(event), out_done);
+}
+
+gb_status gb_event_seconds(gb_event earlier, gb_event later, double *out_seconds) {
+    float milliseconds = 0;
+    GB_TRY(GB_CUDA(cuEventElapsedTime, &milliseconds, earlier, later));
+    *out_seconds = milliseconds / 1e3;
+    return GB_OK;
 }
 
 static gb_status transfer_run(gb_stream stream, const gb_dma_box *run) {

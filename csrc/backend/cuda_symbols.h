@@ -1,6 +1,9 @@
 // Every driver function that gpubuf calls, with the API version whose signature it expects.
 #pragma once
 
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
 #define GB_CUDA_SYMBOLS(X)                      \
     X(cuGetErrorName, 6000)                     \
     X(cuGetErrorString, 6000)                   \
@@ -13,6 +16,7 @@
     X(cuDeviceGetAttribute, 2000)               \
     X(cuDeviceCanAccessPeer, 4000)              \
     X(cuDevicePrimaryCtxRetain, 7000)           \
+    X(cuDevicePrimaryCtxGetState, 7000)         \
     X(cuCtxPushCurrent, 4000)                   \
     X(cuCtxPopCurrent, 4000)                    \
     X(cuCtxGetDevice, 2000)                     \
@@ -41,11 +45,25 @@
     X(cuMemcpyDtoHAsync, 3020)                  \
     X(cuMemcpyDtoDAsync, 3020)                  \
     X(cuMemcpy3DAsync, 3020)                    \
-    X(cuStreamCreate, 2000)                     \
+    X(cuStreamCreateWithPriority, 5050)         \
+    X(cuStreamDestroy, 4000)                    \
+    X(cuStreamGetCtx, 9020)                     \
+    X(cuStreamGetId, 12000)                     \
+    X(cuStreamIsCapturing, 10000)               \
+    X(cuStreamQuery, 2000)                      \
+    X(cuStreamWaitEvent, 3020)                  \
     X(cuStreamSynchronize, 2000)                \
     X(cuEventCreate, 2000)                      \
     X(cuEventRecord, 2000)                      \
     X(cuEventQuery, 2000)                       \
+    X(cuEventElapsedTime, 2000)                 \
     X(cuModuleLoadData, 2000)                   \
     X(cuModuleGetFunction, 2000)                \
     X(cuLaunchKernel, 4000)
+
+// Those that gpubuf does without, where the driver is older than they are.
+#define GB_CUDA_NEWER_SYMBOLS(X) X(cuCtxRecordEvent, 12050)
+
+#if CUDA_VERSION < 12050
+typedef CUresult (*PFN_cuCtxRecordEvent_v12050)(CUcontext, CUevent);
+#endif

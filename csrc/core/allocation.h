@@ -1,4 +1,4 @@
-// Counted blocks of memory, and the caches that released ones wait in.
+// Counted blocks of memory.
 #pragma once
 
 #include "backend/backend.h"
@@ -12,7 +12,14 @@ extern const char *const gb_kind_names[GB_KIND_COUNT];
 
 bool gb_device_offers(const gb_device *, gb_kind);
 
+typedef enum {
+    GB_OWN,
+    GB_FOREIGN, // the head of a gb_foreign
+    GB_PIN,     // a page-lock on memory that another allocation holds
+} gb_origin;
+
 typedef struct gb_allocation {
+    gb_origin origin;
     const gb_device *device;
     gb_heap heap;
     gb_range block;
@@ -22,6 +29,7 @@ typedef struct gb_allocation {
     // An address or a view has left gpubuf, so work that it knows nothing of may touch the block.
     atomic_bool exposed;
     atomic_bool advised; // so its next user would inherit the advice
+    int64_t aside_serial;
 
     LIST_ENTRY(gb_allocation) same_size;
     TAILQ_ENTRY(gb_allocation) queue;
@@ -48,8 +56,21 @@ GB_INLINE gb_allocation *gb_allocation_retain(gb_allocation *allocation) {
 // Drops a reference, without calling the driver. If it returns true, call gb_free_surplus.
 bool gb_allocation_release(gb_allocation *);
 
+// Does both, unless the reference is NULL. A failure is the driver's as a whole, and is left for
+// the next call to report.
+void gb_allocation_drop(gb_allocation **);
+
+// The GPUs on which other code could touch the memory, once it is exposed.
+GB_INLINE gb_gpu_set gb_gpus_reaching(const gb_allocation *allocation) {
+    const bool on_one = allocation->heap == GB_HEAP_DEVICE || allocation->heap == GB_HEAP_SHAREABLE;
+    return on_one ? gb_set_of(allocation->device) : GB_ALL_GPUS;
+}
+
 // Frees what the caches cannot hold, as far as that is possible without waiting for a device.
 gb_status gb_free_surplus(void);
 
 // Returns all released memory to the system.
 gb_status gb_trim(void);
+
+// gb_trim, after waiting for the work that keeps memory from being released.
+gb_status gb_make_room(void);

@@ -1,6 +1,7 @@
 #include "core/block.h"
 
 #include "core/host_copy.h"
+#include "core/pins.h"
 
 #include <stdlib.h>
 
@@ -18,7 +19,7 @@ static bool lock_own_pages(gb_allocation *fresh) {
         return false;
     }
     gb_host_touch(fresh->block);
-    fresh->locks_own_pages = gb_gpu_lock_pages(fresh->device, fresh->block) == GB_OK;
+    fresh->locks_own_pages = gb_gpu_lock_pages(fresh->device, fresh->block, false) == GB_OK;
     if (!fresh->locks_own_pages) {
         cpu->backend->release(cpu, GB_HEAP_HOST, fresh->block);
     }
@@ -35,6 +36,15 @@ static gb_status acquire(gb_allocation *fresh) {
     return device->backend->allocate(device, fresh->heap, fresh->block.size, &fresh->block.start);
 }
 
+gb_status gb_block_find_kernel_offset(gb_allocation *allocation) {
+    uintptr_t mapped = allocation->block.start;
+    if (allocation->heap == GB_HEAP_PINNED && allocation->device->maps_host) {
+        GB_TRY(gb_gpu_mapped_address(allocation->device, allocation->block.start, &mapped));
+    }
+    allocation->kernel_offset = (int64_t)(mapped - allocation->block.start);
+    return GB_OK;
+}
+
 gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
                           gb_allocation **out) {
     gb_allocation *fresh = calloc(1, sizeof *fresh);
@@ -49,20 +59,19 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
         free(fresh);
         return status;
     }
-    if (heap == GB_HEAP_PINNED && device->maps_host) {
-        uintptr_t mapped = 0;
-        status = gb_gpu_mapped_address(device, fresh->block.start, &mapped);
-        if (status != GB_OK) {
-            gb_block_destroy(fresh);
-            return status;
-        }
-        fresh->kernel_offset = (int64_t)(mapped - fresh->block.start);
+    status = gb_block_find_kernel_offset(fresh);
+    if (status != GB_OK) {
+        gb_block_destroy(fresh);
+        return status;
     }
     *out = fresh;
     return GB_OK;
 }
 
 gb_status gb_block_destroy(gb_allocation *allocation) {
+    if (allocation->origin == GB_PIN) {
+        return gb_pin_undo(allocation);
+    }
     // Pages that the driver still counts as locked must stay, or it would mistake the next memory
     // at their address for them.
     gb_status status = allocation->locks_own_pages

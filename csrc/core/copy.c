@@ -2,6 +2,7 @@
 
 #include "core/gpu_copy.h"
 #include "core/host_copy.h"
+#include "core/locate.h"
 #include "core/overlap.h"
 
 #define BRIEF_ITEMS (16 * GB_KIB)
@@ -11,6 +12,7 @@ gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocati
                          gb_copy *out) {
     out->allocations[GB_DST] = allocations[GB_DST];
     out->allocations[GB_SRC] = allocations[GB_SRC];
+    out->places[GB_DST] = out->places[GB_SRC] = (gb_place){GB_PAGEABLE, NULL};
     GB_TRY(gb_loop_create(&arrays[GB_DST], &arrays[GB_SRC], &out->loop));
     const gb_layout *dst = &arrays[GB_DST].layout;
     if (gb_loop_items(&out->loop) > 0 &&
@@ -25,15 +27,11 @@ gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocati
 bool gb_copy_is_brief(const gb_copy *copy) {
     for (int side = 0; side < 2; side++) {
         const gb_allocation *allocation = copy->allocations[side];
-        if (allocation ? allocation->heap != GB_HEAP_HOST : gb_gpu_in_use()) {
+        if ((allocation && allocation->heap != GB_HEAP_HOST) || gb_may_be_locked(allocation)) {
             return false;
         }
     }
     return gb_loop_items(&copy->loop) <= BRIEF_ITEMS;
-}
-
-gb_status gb_copy_locate(gb_copy *copy, gb_gpu_set *busy) {
-    return gb_locate(&copy->loop, copy->allocations, copy->places, busy);
 }
 
 gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {
@@ -47,34 +45,35 @@ gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {
     return GB_OK;
 }
 
-static void release_temporary(gb_allocation **temporary) {
-    if (*temporary && gb_allocation_release(*temporary)) {
-        // A failure here is the driver's as a whole, and the next call reports it.
-        gb_free_surplus();
+gb_status gb_copy_split(const gb_copy *copy, const gb_device *gpu, gb_copy out_halves[2],
+                        gb_allocation **out_temporary) {
+    const gb_type type = gb_wire_type(&copy->loop, GB_SRC);
+    gb_loop staged;
+    gb_loop_copy(&staged, &copy->loop);
+    const gb_allocation_request request = {
+        .device = gpu ? gpu : gb_cpu(),
+        .kind = gpu ? GB_DEVICE : GB_HOST,
+        .size = gb_loop_stage(&staged, GB_DST, 0, type, true),
+    };
+    GB_TRY(gb_allocation_create(&request, out_temporary));
+    for (gb_side side = GB_DST; side <= GB_SRC; side++) {
+        gb_copy *half = &out_halves[side == GB_SRC];
+        *half = *copy;
+        half->places[side] = (gb_place){gpu ? GB_ON_GPU : GB_PAGEABLE, gpu};
+        gb_loop_stage(&half->loop, side, (*out_temporary)->block.start, type, true);
+        gb_loop_arrange(&half->loop, GB_DST);
     }
+    return GB_OK;
 }
 
 // NOLINTBEGIN(misc-no-recursion): neither half of a copy through a temporary needs another
 
-// Copies src to a temporary of the narrower type, on `gpu` or else on the host, and that to dst.
 static gb_status copy_through_temporary(const gb_copy *copy, const gb_device *gpu) {
-    const gb_type type = gb_wire_type(&copy->loop, GB_SRC);
-    gb_copy half = *copy;
-    const gb_allocation_request request = {
-        .device = gpu ? gpu : gb_cpu(),
-        .kind = gpu ? GB_DEVICE : GB_HOST,
-        .size = gb_loop_stage(&half.loop, GB_DST, 0, type, true),
-    };
-    GB_SCOPED(release_temporary) gb_allocation *temporary = NULL;
-    GB_TRY(gb_allocation_create(&request, &temporary));
-    for (gb_side side = GB_DST; side <= GB_SRC; side++) {
-        half = *copy;
-        half.places[side] = (gb_place){gpu ? GB_ON_GPU : GB_PAGEABLE, gpu};
-        gb_loop_stage(&half.loop, side, temporary->block.start, type, true);
-        gb_loop_arrange(&half.loop, GB_DST);
-        GB_TRY(gb_copy_execute(&half));
-    }
-    return GB_OK;
+    gb_copy halves[2];
+    GB_SCOPED(gb_allocation_drop) gb_allocation *temporary = NULL;
+    GB_TRY(gb_copy_split(copy, gpu, halves, &temporary));
+    GB_TRY(gb_copy_execute(&halves[0]));
+    return gb_copy_execute(&halves[1]);
 }
 
 static gb_status relay(const gb_copy *copy) {
@@ -112,12 +111,11 @@ gb_status gb_copy_execute(const gb_copy *copy) {
 
 // NOLINTEND(misc-no-recursion)
 
-gb_status gb_copy_run(gb_copy *copy) {
-    if (gb_loop_items(&copy->loop) == 0) {
-        return GB_OK;
+gb_status gb_copy_run_unordered(gb_copy *copy) {
+    for (gb_side side = GB_DST; side <= GB_SRC && gb_loop_items(&copy->loop) > 0; side++) {
+        gb_gpu_set users = 0;
+        GB_TRY(gb_locate(copy->allocations[side], gb_loop_span(&copy->loop, side),
+                         &copy->places[side], &users));
     }
-    gb_gpu_set busy = 0;
-    GB_TRY(gb_copy_locate(copy, &busy));
-    GB_TRY(gb_wait_for_gpus(busy));
     return gb_copy_execute(copy);
 }

@@ -1,12 +1,13 @@
-// One copy, from its description to its completion: describe, normalise, order, plan, run.
+// One copy, from its description to its completion. core/submit.h orders it first.
 #pragma once
 
-#include "core/order.h"
+#include "core/allocation.h"
+#include "core/plan.h"
 
 typedef struct {
     // Borrowed. NULL for memory from outside, which the host must be able to reach.
     gb_allocation *allocations[2];
-    gb_place places[2]; // set by gb_copy_locate
+    gb_place places[2]; // pageable until it is located
     gb_loop loop;       // last, so that a list can store just its footprint
 } gb_copy;
 
@@ -14,13 +15,20 @@ typedef struct {
 gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocations[2],
                          gb_copy *out);
 
-// Whether gb_copy_run will return within microseconds, and call no driver.
+// Whether, with nothing to wait for, it would end within microseconds and call no driver.
 bool gb_copy_is_brief(const gb_copy *);
 
-// Waits for whatever may touch the operands, and is complete on return.
-gb_status gb_copy_run(gb_copy *);
+// Locates and executes a copy for which the caller has already waited.
+gb_status gb_copy_run_unordered(gb_copy *);
 
-// The steps of gb_copy_run, for callers that order many copies at once or only want the plan.
-gb_status gb_copy_locate(gb_copy *, gb_gpu_set *busy);
+// The following need a copy that is brief, or that a gb_claim has located.
+
 gb_status gb_copy_plan(const gb_copy *, gb_plan *out);
+
+// Waits for nothing, and is complete on return.
 gb_status gb_copy_execute(const gb_copy *);
+
+// Two copies, to a new temporary of the narrower type and from it. That is on `gpu`, or with NULL
+// on the host.
+gb_status gb_copy_split(const gb_copy *, const gb_device *gpu, gb_copy out_halves[2],
+                        gb_allocation **out_temporary);

@@ -1,25 +1,12 @@
 #include "core/copy_list.h"
 
-#include <stdlib.h>
-
-static gb_status reserve(void **memory, int64_t *capacity, int64_t bytes) {
-    if (bytes > *capacity) {
-        void *grown = realloc(*memory, 2 * bytes);
-        if (!grown) {
-            return GB_FAIL_NO_HOST_MEMORY();
-        }
-        *memory = grown;
-        *capacity = 2 * bytes;
-    }
-    return GB_OK;
-}
+#include "core/growing.h"
 
 gb_status gb_copy_list_append(gb_copy_list *list, const gb_copy *copy) {
     // Room for a whole struct past the last offset keeps every gb_copy inside the storage.
-    GB_TRY(reserve((void **)&list->storage, &list->storage_capacity,
-                   list->storage_used + (int64_t)sizeof *copy));
-    GB_TRY(reserve((void **)&list->offsets, &list->offsets_capacity,
-                   (list->count + 1) * (int64_t)sizeof *list->offsets));
+    GB_TRY(GB_RESERVE(list->storage, list->storage_capacity,
+                      list->storage_used + (int64_t)sizeof *copy));
+    GB_TRY(GB_RESERVE(list->offsets, list->offsets_capacity, list->count + 1));
     const size_t footprint = offsetof(gb_copy, loop) + gb_loop_footprint(&copy->loop);
     memcpy(list->storage + list->storage_used, copy, footprint);
     list->offsets[list->count++] = list->storage_used;

@@ -63,15 +63,9 @@ static gb_status run_in_order(gb_batch batch, span *spans) {
 }
 
 gb_status gb_copy_many(const gb_copy_list *copies, int64_t begin, int64_t end) {
-    if (begin == end) {
-        return GB_OK;
+    if (end - begin <= 1) {
+        return begin == end ? GB_OK : gb_copy_execute(gb_copy_list_at(copies, begin));
     }
-    gb_gpu_set busy = 0;
-    for (int64_t index = begin; index < end; index++) {
-        GB_TRY(gb_copy_locate(gb_copy_list_at(copies, index), &busy));
-    }
-    GB_TRY(gb_wait_for_gpus(busy));
-
     span *spans = reallocarray(NULL, end - begin, 2 * sizeof *spans);
     gb_status status = spans ? GB_OK : GB_FAIL_NO_HOST_MEMORY();
     for (int64_t next = begin; status == GB_OK && next < end;) {

@@ -1,5 +1,7 @@
 #include "core/explain.h"
 
+#include "core/order.h"
+
 #include "core/launch.h"
 
 #include <inttypes.h>
@@ -47,9 +49,10 @@ static void explain_crossing(const gb_plan *plan, gb_explanation *out) {
 }
 
 gb_status gb_explain(gb_copy *copy, gb_explanation *out) {
-    gb_gpu_set busy = 0;
+
     gb_plan plan;
-    GB_TRY(gb_copy_locate(copy, &busy));
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_TRY(gb_loop_items(&copy->loop) > 0 ? gb_claim_add_copy(&claim, copy) : GB_OK);
     GB_TRY(gb_copy_plan(copy, &plan));
     const gb_loop *loop = &plan.loop;
     const char *route = NULL;

@@ -74,6 +74,14 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *chunk, gb_st
                : GB_OK;
 }
 
+gb_status gb_enqueue_unstaged(const gb_device *device, gb_stream stream, const gb_plan *plan) {
+    gpu_copy copy;
+    copy.device = device;
+    copy.plan = plan;
+    const bool crosses = plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD;
+    return (crosses ? enqueue_chunk : enqueue_whole)(&copy, &(gb_chunk){0}, stream);
+}
+
 bool gb_crossing_streams(gb_side host, int64_t host_bytes) {
     return host_bytes >= (host == GB_SRC ? GB_STREAM_PACKING_FROM : GB_STREAM_RESULTS_FROM);
 }

@@ -1,13 +1,19 @@
-// Running a planned copy that involves a GPU. Each call is complete on return.
+// Running a planned copy that involves a GPU.
 #pragma once
 
 #include "core/plan.h"
+
+// These two are complete on return.
 
 // The fill, device and peer routes, on dst's GPU.
 gb_status gb_copy_on_gpu(const gb_device *, const gb_plan *);
 
 // The upload and download routes.
 gb_status gb_copy_across_link(const gb_device *, const gb_plan *);
+
+// Only queues a fill, a copy on the device, or a crossing that neither packs nor reorders. It is
+// called inside GB_ENTER.
+gb_status gb_enqueue_unstaged(const gb_device *, gb_stream, const gb_plan *);
 
 // Whether the host should write past its caches in a crossing of this many bytes.
 bool gb_crossing_streams(gb_side host, int64_t host_bytes);

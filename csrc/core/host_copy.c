@@ -5,6 +5,7 @@
 #include "core/tuning.h"
 #include "core/workers.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -200,7 +201,7 @@ static void touch_huge_page(void *context, int64_t index) {
     const uintptr_t end = range->start + range->size;
     for (uintptr_t at = first > range->start ? first : range->start;
          at < first + GB_HUGE_PAGE && at < end; at += page) {
-        *(volatile char *)at = 0;
+        atomic_fetch_or((volatile atomic_char *)at, 0); // a write that changes nothing
     }
 }
 

@@ -10,7 +10,7 @@ void gb_host_move(const gb_loop *, bool streaming);
 // With the workers' help, if it is large. The loop is arranged for dst.
 void gb_host_copy(const gb_loop *);
 
-// Has the workers fault in new memory, a huge page each. It overwrites some of the bytes.
+// Has the workers fault in new memory, a huge page each.
 void gb_host_touch(gb_range);
 
 // gb_host_touch, if dst is large, dense and not yet backed by pages. Left to the copy, the threads

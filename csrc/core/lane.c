@@ -30,7 +30,7 @@ void gb_lane_give_back(gb_lane **lane) {
 
 gb_status gb_lane_stream(gb_lane *lane, int64_t index, gb_stream *out) {
     if (!lane->streams[index]) {
-        GB_TRY(gb_stream_create(&lane->streams[index]));
+        GB_TRY(gb_stream_create(0, &lane->streams[index]));
     }
     *out = lane->streams[index];
     return GB_OK;
@@ -38,7 +38,7 @@ gb_status gb_lane_stream(gb_lane *lane, int64_t index, gb_stream *out) {
 
 gb_status gb_lane_event(gb_lane *lane, int64_t index, gb_event *out) {
     if (!lane->events[index]) {
-        GB_TRY(gb_event_create(&lane->events[index]));
+        GB_TRY(gb_event_create(false, &lane->events[index]));
     }
     *out = lane->events[index];
     return GB_OK;

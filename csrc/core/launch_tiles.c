@@ -179,8 +179,8 @@ static void describe_grid(const tile_shape *shape, gb_launch *out) {
     out->blocks = 1;
     for (int i = 0; i < shape->loop->ndim; i++) {
         const gb_axis *axis = &shape->loop->axes[i];
-        const int64_t tiles = gb_ceil_div(axis->extent, shape->size[i]);
-        if (tiles > 1) {
+        if (shape->size[i] < axis->extent) {
+            const int64_t tiles = gb_ceil_div(axis->extent, gb_max(shape->size[i], 1));
             args->grid[args->ndim++] = (gb_grid_axis){
                 {gb_divisor_for(tiles), axis->stride[GB_DST], axis->stride[GB_SRC]},
                 (uint32_t)shape->size[i],

@@ -130,6 +130,28 @@ gb_status gb_layout_create(int ndim, const int64_t *shape, int64_t itemsize, int
     return GB_OK;
 }
 
+gb_status gb_layout_check(const gb_layout *layout) {
+    int64_t bytes = layout->itemsize;
+    int64_t span = layout->itemsize;
+    bool fits = true;
+    for (int axis = 0; axis < layout->ndim; axis++) {
+        const int64_t extent = layout->shape[axis];
+        if (extent < 0) {
+            return GB_FAIL(GB_BAD_VALUE, "shape %s has a negative extent",
+                           gb_shape_to_text(layout->ndim, layout->shape).text);
+        }
+        int64_t reach = 0;
+        fits = fits && !__builtin_mul_overflow(bytes, gb_max(extent, 1), &bytes) &&
+               bytes <= MAX_BYTES &&
+               !__builtin_mul_overflow(gb_max(extent - 1, 0), layout->strides[axis], &reach) &&
+               reach >= -MAX_BYTES && reach <= MAX_BYTES && (span += gb_abs(reach)) <= MAX_BYTES;
+    }
+    return fits ? GB_OK
+                : GB_FAIL(GB_BAD_VALUE, "shape %s with strides %s spans too many bytes",
+                          gb_shape_to_text(layout->ndim, layout->shape).text,
+                          gb_shape_to_text(layout->ndim, layout->strides).text);
+}
+
 static gb_status complete_shape(const gb_layout *layout, int ndim, int64_t *shape) {
     const int64_t size = gb_layout_size(layout);
     int unknown = GB_NO_AXIS;

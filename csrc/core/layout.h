@@ -45,6 +45,9 @@ typedef struct {
 gb_status gb_layout_create(int ndim, const int64_t *shape, int64_t itemsize, int64_t item_align,
                            const gb_layout_request *, gb_new_layout *out);
 
+// For a layout from outside: refuses negative extents, and sizes or spans that could overflow.
+gb_status gb_layout_check(const gb_layout *);
+
 // The strides that give `layout` another shape without a copy. A negative extent in it is worked
 // out.
 gb_status gb_layout_reshape(const gb_layout *, int ndim, int64_t *shape, int64_t *out_strides);

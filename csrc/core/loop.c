@@ -1,5 +1,19 @@
 #include "core/loop.h"
 
+gb_range gb_array_span(const gb_array *array) {
+    const gb_layout *layout = &array->layout;
+    gb_range span = {array->address, layout->itemsize};
+    for (int axis = 0; axis < layout->ndim; axis++) {
+        if (layout->shape[axis] == 0) {
+            return (gb_range){array->address, 0};
+        }
+        const int64_t reach = (layout->shape[axis] - 1) * layout->strides[axis];
+        span.start += gb_min(reach, 0);
+        span.size += gb_abs(reach);
+    }
+    return span;
+}
+
 static gb_status refuse_shapes(const gb_layout *dst, const gb_layout *src) {
     return GB_FAIL(GB_BAD_VALUE, "could not broadcast src from shape %s into dst of shape %s",
                    gb_shape_to_text(src->ndim, src->shape).text,
@@ -57,6 +71,12 @@ static bool continues(const gb_axis *inner, const gb_axis *outer) {
 }
 
 void gb_loop_sort(gb_loop *loop, gb_side side) {
+    // Most loops are one ascending run, and a batch sorts each of its thousands several times.
+    const gb_axis *first = &loop->axes[0];
+    if (loop->ndim == 1 && first->extent > 1 && first->stride[GB_DST] > 0 &&
+        first->stride[GB_SRC] > 0) {
+        return;
+    }
     int sorted = 0;
     for (int next = 0; next < loop->ndim; next++) {
         gb_axis axis = loop->axes[next];
@@ -84,7 +104,7 @@ void gb_loop_sort(gb_loop *loop, gb_side side) {
 }
 
 void gb_loop_arrange(gb_loop *loop, gb_side side) {
-    if (!gb_loop_converts(loop)) {
+    if (!gb_loop_converts(loop) && !gb_same_type(loop->type[GB_DST], GB_BYTES)) {
         loop->axes[loop->ndim++] = (gb_axis){gb_loop_itemsize(loop, GB_DST), {1, 1}};
         loop->type[GB_DST] = loop->type[GB_SRC] = GB_BYTES;
     }
@@ -154,6 +174,12 @@ int64_t gb_loop_fill_size(const gb_loop *loop) {
         }
     }
     return size;
+}
+
+bool gb_loop_is_one_word(const gb_loop *loop) {
+    const int64_t size = gb_loop_run(loop);
+    return !gb_loop_converts(loop) && size == gb_loop_items(loop) &&
+           gb_loop_alignment(loop, GB_DST, loop->ndim) % size == 0;
 }
 
 bool gb_loop_is_dense(const gb_loop *loop, gb_side side) {

@@ -17,6 +17,9 @@ typedef struct {
     gb_type type; // GB_BYTES on both sides of a copy that converts nothing
 } gb_array;
 
+// From its lowest byte to its highest; of size 0 if it is empty.
+gb_range gb_array_span(const gb_array *);
+
 #define GB_BYTES ((gb_type){GB_UINT8, false})
 
 typedef struct {
@@ -93,6 +96,9 @@ void gb_loop_order(const gb_loop *, gb_side side, int out_axes[GB_LOOP_AXES]);
 // If src is one value of 1, 2, 4, 8 or 16 bytes, repeated at places in dst that are aligned to that
 // size, the size. Otherwise 0. The loop must be arranged for dst.
 int64_t gb_loop_fill_size(const gb_loop *);
+
+// Whether the whole loop moves one such value to one such place.
+bool gb_loop_is_one_word(const gb_loop *);
 
 // Whether a side is one ascending run without gaps, in the loop's order.
 bool gb_loop_is_dense(const gb_loop *, gb_side side);

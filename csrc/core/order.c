@@ -1,70 +1,221 @@
 #include "core/order.h"
 
-#define SMALL_ARRAY_BYTES (4 * GB_KIB)
+#include "core/aside.h"
+#include "core/cache.h"
+#include "core/devices.h"
+#include "core/foreign.h"
+#include "core/growing.h"
+#include "core/locate.h"
+#include "core/marks.h"
+#include "core/pins.h"
+#include "core/threads.h"
 
-gb_allocation gb_ordinary_memory = {.heap = GB_HEAP_HOST};
+typedef struct gb_claimed {
+    gb_access access;
+    bool pageable;
+    gb_allocation *pin; // held so that a bare array in it can be treated as page-locked
+} gb_claimed;
 
-static gb_gpu_set set_of(const gb_device *gpu) {
-    return gpu ? (gb_gpu_set)1 << gpu->index : 0;
+// What a call has to follow. It fails if one of the first `required` does.
+typedef struct {
+    gb_work_list list;
+    int64_t required;
+    int64_t as_of;
+} earlier_work;
+
+const gb_order gb_default_order;
+
+bool gb_order_follows(const gb_order *order, gb_stream stream) {
+    return !order->has_stream || gb_order_handle(order) == gb_explicit_stream(stream);
 }
 
-static gb_place place_of(const gb_allocation *allocation) {
-    if (allocation->heap == GB_HEAP_HOST) {
-        return (gb_place){GB_PAGEABLE, NULL};
-    }
-    return (gb_place){allocation->heap == GB_HEAP_PINNED ? GB_PAGE_LOCKED : GB_ON_GPU,
-                      allocation->device};
+bool gb_order_may_wait(const gb_order *order) {
+    return order->has_stream || order->after.count > 0 || gb_any_work_is_pending();
 }
 
-// The driver refuses a transfer that is only partly page-locked, so such memory counts as pageable.
-static gb_status inspect(gb_range span, gb_place *out) {
-    *out = (gb_place){GB_PAGEABLE, NULL};
-    if (!gb_gpu_in_use() || span.size <= 0) {
+gb_status gb_claim_add(gb_claim *claim, gb_access access, gb_place *out_place) {
+    if (access.range.size == 0) {
         return GB_OK;
     }
-    gb_pointer_info first;
-    gb_pointer_info last;
-    GB_TRY(gb_gpu_inspect(span.start, &first));
-    // A question costs as much as sending a small array, and those are not locked by halves.
-    if (!first.device && span.size <= SMALL_ARRAY_BYTES) {
-        return GB_OK;
-    }
-    GB_TRY(gb_gpu_inspect(span.start + span.size - 1, &last));
-    out->gpu = first.device ? first.device : last.device;
-    if (first.device && last.device && first.block.start == last.block.start &&
-        first.block.size >= span.size) {
-        out->space = first.managed ? GB_ON_GPU : GB_PAGE_LOCKED;
-    }
-    return GB_OK;
-}
-
-gb_status gb_locate(const gb_loop *loop, gb_allocation *const allocations[2],
-                    gb_place out_places[2], gb_gpu_set *busy) {
-    for (int side = 0; side < 2; side++) {
-        if (allocations[side]) {
-            out_places[side] = place_of(allocations[side]);
-        } else {
-            GB_TRY(inspect(gb_loop_span(loop, side), &out_places[side]));
-        }
-    }
-    for (int side = 0; side < 2; side++) {
-        const gb_place *place = &out_places[side];
-        if (place->gpu && (!allocations[side] || allocations[side]->exposed)) {
-            *busy |= set_of(place->gpu);
-            // Page-locked memory is open to every GPU, and the one that we copy with is a likely
-            // user.
-            *busy |= place->space == GB_ON_GPU ? 0 : set_of(out_places[gb_other_side(side)].gpu);
-        }
+    GB_TRY(GB_RESERVE(claim->items, claim->capacity, claim->count + 1));
+    gb_claimed *item = &claim->items[claim->count++];
+    *item = (gb_claimed){.access = access,
+                         .pin = access.allocation ? NULL : gb_pin_covering(access.range)};
+    gb_place place;
+    gb_gpu_set users = 0;
+    GB_TRY(gb_locate(item->pin ? item->pin : access.allocation, access.range, &place, &users));
+    item->pageable = place.space == GB_PAGEABLE;
+    claim->owners |= place.space == GB_ON_GPU ? gb_set_of(place.gpu) : 0;
+    claim->users |= users;
+    if (out_place) {
+        *out_place = place;
     }
     return GB_OK;
 }
 
-gb_status gb_wait_for_gpus(gb_gpu_set gpus) {
-    for (; gpus != 0; gpus &= gpus - 1) {
-        const gb_device *gpu = gb_gpu(__builtin_ctzll(gpus));
-        GB_TRY(gpu->backend->wait(gpu));
+gb_status gb_claim_add_copy(gb_claim *claim, gb_copy *copy) {
+    for (gb_side side = GB_DST; side <= GB_SRC; side++) {
+        const gb_access access = {gb_loop_span(&copy->loop, side), side == GB_DST,
+                                  copy->allocations[side]};
+        GB_TRY(gb_claim_add(claim, access, &copy->places[side]));
     }
     return GB_OK;
+}
+
+void gb_claim_clear(gb_claim *claim) {
+    for (int64_t i = 0; i < claim->count; i++) {
+        gb_allocation_drop(&claim->items[i].pin);
+    }
+    free(claim->items);
+}
+
+// The GPUs that the order's stream is on. A default stream is on each that has an operand.
+static gb_gpu_set stream_gpus(const gb_order *order, const gb_claim *claim) {
+    if (!order->has_stream || order->stream.device) {
+        return gb_set_of(order->stream.device);
+    }
+    return claim->owners != 0 ? claim->owners : gb_set_of(gb_gpu(gb_gpu_current()));
+}
+
+static gb_status mark_home(const gb_queue *home, gb_work_list *out) {
+    GB_SCOPED(gb_work_drop) gb_work *mark = NULL;
+    GB_TRY(gb_queue_mark(*home, false, &mark));
+    return gb_work_list_append(out, mark);
+}
+
+static void clear_earlier(earlier_work *earlier) {
+    gb_work_list_clear(&earlier->list);
+}
+
+// `out` may already hold required work.
+static gb_status find_earlier(const gb_order *order, const gb_claim *claim, earlier_work *out) {
+    for (int64_t i = 0; i < order->after.count; i++) {
+        GB_TRY(gb_work_list_append(&out->list, order->after.items[i]));
+    }
+    for (int64_t i = 0; i < claim->count; i++) {
+        const gb_queue *home = gb_home_of(claim->items[i].access.allocation);
+        GB_TRY(home ? mark_home(home, &out->list) : GB_OK);
+    }
+    out->required = out->list.count;
+    out->as_of = gb_work_latest();
+    for (int64_t i = 0; i < claim->count && gb_any_work_is_pending(); i++) {
+        GB_TRY(gb_find_conflicts(claim->items[i].access, &out->list));
+    }
+    return GB_OK;
+}
+
+// Makes a stream wait for what is queued on a GPU, and the host for the rest. With no stream, the
+// host waits for all.
+static gb_status follow(const earlier_work *earlier, const gb_queue *stream) {
+    uint64_t id = 0;
+    GB_TRY(stream && earlier->list.count > 0 ? gb_stream_id(stream->handle, &id) : GB_OK);
+    for (int64_t i = 0; i < earlier->list.count; i++) {
+        gb_work *work = earlier->list.items[i];
+        if (!stream || !gb_is_mark(work) || gb_work_is_done(work)) {
+            gb_work_wait(work, GB_NEVER);
+            GB_TRY(i < earlier->required ? gb_work_outcome(work) : GB_OK);
+        } else if (!gb_is_mark_on(work, stream->device, id)) {
+            GB_TRY(gb_mark_hold_back(work, stream->handle));
+        }
+    }
+    return GB_OK;
+}
+
+static gb_status wait_for_earlier(const gb_order *order, const gb_claim *claim) {
+    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_TRY(find_earlier(order, claim, &earlier));
+    return follow(&earlier, NULL);
+}
+
+static gb_status wait_for_stream(const gb_device *gpu, gb_stream stream) {
+    GB_ENTER(gpu);
+    return gb_stream_wait(stream);
+}
+
+gb_status gb_order_wait(const gb_order *order, const gb_claim *claim) {
+    GB_TRY(wait_for_earlier(order, claim));
+    gb_gpu_set gpus = stream_gpus(order, claim);
+    if (gpus == 0) {
+        return gb_wait_for_gpus(claim->users);
+    }
+    while (gpus != 0) {
+        GB_TRY(wait_for_stream(gb_take_gpu(&gpus), order->stream.handle));
+    }
+    return GB_OK;
+}
+
+const gb_device *gb_order_gpu(const gb_order *order, const gb_claim *claim) {
+    gb_gpu_set gpus = stream_gpus(order, claim);
+    return __builtin_popcountll(gpus) == 1 && (claim->owners & ~gpus) == 0 ? gb_take_gpu(&gpus)
+                                                                           : NULL;
+}
+
+gb_status gb_order_is_clear(const gb_order *order, const gb_claim *claim, bool *out_clear) {
+    GB_ENTER(gb_order_gpu(order, claim));
+    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_TRY(gb_stream_poll(order->stream.handle, out_clear));
+    GB_TRY(*out_clear ? find_earlier(order, claim, &earlier) : GB_OK);
+    for (int64_t i = 0; i < earlier.list.count && *out_clear; i++) {
+        *out_clear = gb_work_wait(earlier.list.items[i], 0);
+    }
+    return GB_OK;
+}
+
+// The array interface has a consumer hold the owner's stream back until it has finished.
+static gb_status hold_back_home(const gb_queue *home, const gb_work *mark) {
+    GB_ENTER(home->device);
+    return gb_mark_hold_back(mark, home->handle);
+}
+
+gb_status gb_order_queue(const gb_order *order, const gb_claim *claim, gb_enqueuer enqueue,
+                         const void *context, gb_work **out) {
+    const gb_queue stream = {gb_order_gpu(order, claim), order->stream.handle};
+    GB_ENTER(stream.device);
+    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_TRY(find_earlier(order, claim, &earlier));
+    GB_TRY(follow(&earlier, &stream));
+    GB_TRY(gb_mark_create(stream.device, false, out));
+    for (int64_t i = 0; i < claim->count; i++) {
+        GB_TRY(claim->items[i].pageable ? GB_OK : gb_work_add(*out, claim->items[i].access));
+    }
+    gb_status status = enqueue(context, stream, *out);
+    if (status != GB_OK || (status = gb_mark_record(*out, stream.handle, earlier.as_of)) != GB_OK) {
+        gb_stream_wait(stream.handle); // what was queued has no mark to keep its memory
+        return status;
+    }
+    for (int64_t i = 0; i < claim->count; i++) {
+        const gb_queue *home = gb_home_of(claim->items[i].access.allocation);
+        GB_TRY(home ? hold_back_home(home, *out) : GB_OK);
+    }
+    return GB_OK;
+}
+
+gb_status gb_order_defer(const gb_order *order, const gb_claim *claim,
+                         const gb_task_request *request, gb_work **out) {
+    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_TRY(gb_fence_gpus(claim->users, &earlier.list));
+    GB_TRY(find_earlier(order, claim, &earlier));
+    GB_TRY(gb_task_create(request, out));
+    for (int64_t i = 0; i < claim->count; i++) {
+        const gb_access access = claim->items[i].access;
+        (*out)->gpus |= access.allocation ? gb_set_of(access.allocation->device) : 0;
+        GB_TRY(gb_work_add(*out, access));
+    }
+    return gb_task_start(*out, &earlier.list, earlier.required, earlier.as_of);
+}
+
+// Without concurrent access, any running kernel makes all managed memory fault on the host.
+static bool needs_idle_device(const gb_allocation *allocation) {
+    return allocation->heap == GB_HEAP_MANAGED && !allocation->device->concurrent_managed;
+}
+
+bool gb_try_to_lend(gb_allocation *allocation, bool to_host) {
+    if (gb_any_work_is_pending() || gb_home_of(allocation) || gb_may_be_locked(allocation) ||
+        (to_host && (allocation->exposed || needs_idle_device(allocation)))) {
+        return false;
+    }
+    gb_expose(allocation);
+    return true;
 }
 
 void gb_expose(gb_allocation *allocation) {
@@ -73,10 +224,78 @@ void gb_expose(gb_allocation *allocation) {
     }
 }
 
-gb_gpu_set gb_users_of(const gb_allocation *allocation) {
-    // Without concurrent access, any running kernel makes all managed memory fault on the host.
-    const bool exclusive =
-        allocation->heap == GB_HEAP_MANAGED && !allocation->device->concurrent_managed;
-    // A forked child has its own copy of the memory, which no GPU can touch.
-    return (allocation->exposed || exclusive) && gb_gpu_in_use() ? set_of(allocation->device) : 0;
+gb_status gb_lend_to_host(gb_access access) {
+    gb_allocation *allocation = access.allocation;
+    // A forked child has its own copy of pinned memory, but none of managed memory.
+    GB_TRY(allocation->heap == GB_HEAP_MANAGED ? gb_device_check(allocation->device) : GB_OK);
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_TRY(gb_claim_add(&claim, access, NULL));
+    claim.users |= needs_idle_device(allocation) ? gb_set_of(allocation->device) : 0;
+    GB_TRY(gb_order_wait(&gb_default_order, &claim));
+    gb_expose(allocation);
+    return GB_OK;
+}
+
+static gb_status make_stream_wait(const gb_order *order, const gb_claim *claim,
+                                  const gb_device *gpu) {
+    GB_ENTER(gpu);
+    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_TRY(find_earlier(order, claim, &earlier));
+    return follow(&earlier, &(gb_queue){gpu, order->stream.handle});
+}
+
+gb_status gb_order_hold_back(const gb_order *order, const gb_claim *claim) {
+    gb_gpu_set gpus = stream_gpus(order, claim);
+    return gpus != 0 ? make_stream_wait(order, claim, gb_take_gpu(&gpus))
+                     : wait_for_earlier(order, claim);
+}
+
+gb_status gb_lend_address(gb_access access, const gb_order *order) {
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_TRY(gb_claim_add(&claim, access, NULL));
+    GB_TRY(gb_order_hold_back(order, &claim));
+    gb_expose(access.allocation);
+    return GB_OK;
+}
+
+gb_status gb_order_adopt(gb_access access, gb_stream handle) {
+    if (access.range.size == 0) {
+        return GB_OK;
+    }
+    gb_queue stream;
+    GB_TRY(gb_queue_find(handle, access.allocation->device, &stream));
+    GB_ENTER(stream.device);
+    bool idle = false;
+    GB_TRY(gb_stream_poll(stream.handle, &idle));
+    if (idle) {
+        return GB_OK;
+    }
+    GB_SCOPED(gb_work_drop) gb_work *mark = NULL;
+    GB_TRY(gb_mark_create(stream.device, false, &mark));
+    // The work is the owner's, and so is keeping the memory for it.
+    GB_TRY(gb_work_add(mark, (gb_access){access.range, true, NULL}));
+    return gb_mark_record(mark, stream.handle, 0);
+}
+
+gb_status gb_wait_for_pending(gb_gpu_set gpus) {
+    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
+    GB_TRY(gb_find_pending_work(&pending));
+    for (int64_t i = 0; i < pending.count; i++) {
+
+        if (pending.items[i]->gpus == 0 || (pending.items[i]->gpus & gpus) != 0) {
+            gb_work_wait(pending.items[i], GB_NEVER);
+        }
+    }
+    return GB_OK;
+}
+
+gb_status gb_synchronize(const gb_device *device) {
+    const gb_gpu_set gpus = device ? gb_set_of(device) : GB_ALL_GPUS;
+    GB_TRY(gb_wait_for_pending(gpus));
+    if (gpus == 0 || !gb_gpu_in_use()) {
+        return GB_OK;
+    }
+    GB_TRY(gb_wait_for_gpus(gpus));
+    GB_TRY(gb_aside_reclaim(gpus));
+    return gb_free_all_surplus();
 }

@@ -1,27 +1,88 @@
-// What a call waits for before it touches memory.
+// The ordering rules, which docs/ordering.md numbers.
 //
-// gpubuf's own work is complete when each call returns. What remains is the work of others, which
-// can only touch exposed memory, and is waited for a whole device at a time.
+// gpubuf's own pending work is known by address. The work of others can only touch exposed memory,
+// and without a stream it is waited for a whole device at a time.
 #pragma once
 
-#include "core/allocation.h"
-#include "core/plan.h"
+#include "core/copy.h"
+#include "core/streams.h"
+#include "core/tasks.h"
 
-// A bit for each GPU.
-typedef uint64_t gb_gpu_set;
+// What the caller asks a call to follow. All zeros is the default.
+typedef struct {
+    bool has_stream;
+    gb_queue stream;
+    gb_work_list after;
+} gb_order;
 
-// Stands for memory that gpubuf has just obtained from NumPy, which no GPU can know about.
-extern gb_allocation gb_ordinary_memory;
+extern const gb_order gb_default_order;
 
-// Finds where the two sides of a loop live, and adds the GPUs that may be using them to `busy`.
-// A side with no allocation is memory from outside that the host can reach.
-gb_status gb_locate(const gb_loop *, gb_allocation *const allocations[2], gb_place out_places[2],
-                    gb_gpu_set *busy);
+GB_INLINE void gb_order_clear(gb_order *order) {
+    gb_work_list_clear(&order->after);
+}
 
-gb_status gb_wait_for_gpus(gb_gpu_set);
+// The stream on which an array's owner is asked to make it ready: the order's, or the legacy one.
+GB_INLINE gb_stream gb_order_handle(const gb_order *order) {
+    return gb_explicit_stream(order->stream.handle);
+}
 
-// Call this before an address in the allocation leaves gpubuf.
+// Whether a call on exposed memory comes after the work on a stream of that memory's device.
+bool gb_order_follows(const gb_order *, gb_stream);
+
+// Whether a call on memory that no GPU knows could have anything to wait for.
+bool gb_order_may_wait(const gb_order *);
+
+// The memory that one call touches. All zeros is an empty claim.
+typedef struct {
+    struct gb_claimed *items;
+    int64_t count, capacity;
+    gb_gpu_set owners; // the GPUs whose memory it includes
+    gb_gpu_set users;  // those on which other code may be touching it
+} gb_claim;
+
+// `out_place` may be NULL.
+gb_status gb_claim_add(gb_claim *, gb_access, gb_place *out_place);
+// Adds both sides of a copy that is not empty, and locates them.
+gb_status gb_claim_add_copy(gb_claim *, gb_copy *);
+void gb_claim_clear(gb_claim *);
+
+// Rules 1 and 2, for a call that runs now and is complete on return.
+gb_status gb_order_wait(const gb_order *, const gb_claim *);
+
+// Rule 2, for a call that only queues work. This is the GPU to do that on, or NULL if the stream is
+// not on the one that has the memory.
+const gb_device *gb_order_gpu(const gb_order *, const gb_claim *);
+// Whether work queued now would start at once.
+gb_status gb_order_is_clear(const gb_order *, const gb_claim *, bool *out_clear);
+// `enqueue` may add to the mark what else has to be kept. It finishes with pageable memory.
+typedef gb_status (*gb_enqueuer)(const void *context, gb_queue, gb_work *mark);
+gb_status gb_order_queue(const gb_order *, const gb_claim *, gb_enqueuer, const void *context,
+                         gb_work **out);
+
+// Makes the stream wait as a queued call would, without queuing one.
+gb_status gb_order_hold_back(const gb_order *, const gb_claim *);
+
+// Rule 3, for a call with no stream: starts a task that waits as in rule 1. Never blocks.
+gb_status gb_order_defer(const gb_order *, const gb_claim *, const gb_task_request *,
+                         gb_work **out);
+
+// Rule 4. Call one of these before an address leaves gpubuf; each exposes the allocation.
+
+// Does the job of the next two if that needs no wait and no driver, and says whether it did.
+bool gb_try_to_lend(gb_allocation *, bool to_host);
+gb_status gb_lend_to_host(gb_access);
+// The order's stream waits, or without one the host.
+gb_status gb_lend_address(gb_access, const gb_order *);
+// For a borrower that has asked for no ordering.
 void gb_expose(gb_allocation *);
 
-// The GPUs to wait for before the host, or a prefetch, touches the allocation.
-gb_gpu_set gb_users_of(const gb_allocation *);
+// For memory that its owner has just made ready on a stream: later calls wait for that.
+gb_status gb_order_adopt(gb_access, gb_stream);
+
+// Rule 5 is in what these keep: work holds its allocations, and core/aside.h the exposed ones.
+
+// Waits for gpubuf's work on some GPUs, and on the host alone.
+gb_status gb_wait_for_pending(gb_gpu_set);
+
+// Waits for all work on a device, or with NULL on every one, and reclaims what was set aside.
+gb_status gb_synchronize(const gb_device *);

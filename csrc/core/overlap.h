@@ -6,10 +6,6 @@
 
 #include "core/loop.h"
 
-GB_INLINE bool gb_ranges_meet(gb_range a, gb_range b) {
-    return a.start < b.start + b.size && b.start < a.start + a.size;
-}
-
 // Neither loop may be empty.
 bool gb_sides_overlap(const gb_loop *a, gb_side a_side, const gb_loop *b, gb_side b_side);
 

@@ -3,6 +3,7 @@
 #include "core/host_lines.h"
 #include "core/lane.h"
 #include "core/staging.h"
+#include "core/threads.h"
 #include "core/tuning.h"
 #include "core/workers.h"
 
@@ -142,9 +143,10 @@ gb_status gb_pipeline_run(const gb_pipeline *work) {
                                         gb_min(work->chunks, GB_LANE_EVENTS));
     // With no kernel to hide, a second stream only makes transfers compete.
     const int64_t streams = work->device_bytes > 0 ? gb_min(work->chunks, GB_LANE_STREAMS) : 1;
+    GB_TRY(gb_staging_prepare(work->device, work->pinned_bytes > 0, work->device_bytes > 0));
     GB_TRY(gb_lane_take(work->device, &lane));
-    GB_TRY(gb_lease_pinned(work->device, work->pinned_bytes, ring_slots, &ring));
-    GB_TRY(gb_lease_device(work->device, work->device_bytes, streams, &device_slots));
+    ring = gb_lease_pinned(work->pinned_bytes, ring_slots);
+    device_slots = gb_lease_device(work->device, work->device_bytes, streams);
 
     run state = {.work = work, .lane = lane, .ring = ring, .device_slots = device_slots};
     note_arrivals(&state, 0);

@@ -13,11 +13,15 @@ typedef struct {
     int64_t slot_bytes, slots;
 } gb_lease;
 
+// Allocates the staging that the leases to come need. It may wait for other copies, so hold no
+// lease.
+gb_status gb_staging_prepare(const gb_device *, bool pinned, bool on_device);
+
 // These wait until at least one slot of at most GB_MAX_CHUNK, with its alignment, is free, and take
 // up to `slots` as far as that leaves room for other callers. To rule out deadlock, take pinned
 // staging first, and hold one lease of each at most. A slot of 0 bytes gives an empty lease.
-gb_status gb_lease_pinned(const gb_device *, int64_t slot_bytes, int64_t slots, gb_lease *out);
-gb_status gb_lease_device(const gb_device *, int64_t slot_bytes, int64_t slots, gb_lease *out);
+gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots);
+gb_lease gb_lease_device(const gb_device *, int64_t slot_bytes, int64_t slots);
 
 void gb_lease_end(gb_lease *);
 

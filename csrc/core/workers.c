@@ -2,18 +2,17 @@
 // or withdraws a job deals the jobs out to the workers' mailboxes and advances the epoch.
 #include "core/workers.h"
 
+#include "core/threads.h"
 #include "core/tuning.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
+#include <unistd.h>
 
-enum { MAX_WORKERS = 31, YIELD_AFTER_NS = 20000, SLEEP_AFTER_NS = 5000000, NAP_NS = 50000 };
+enum { MAX_WORKERS = 31 };
 
 typedef struct {
     _Alignas(64) _Atomic(gb_job *) assigned;
@@ -29,22 +28,6 @@ static _Alignas(64) pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jo
 static TAILQ_HEAD(, gb_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 static atomic_int started;
 static int usable_cpus;
-
-static int64_t now_ns(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
-void gb_back_off(int64_t *since) {
-    const int64_t now = now_ns();
-    *since = *since ? *since : now;
-    if (now - *since > SLEEP_AFTER_NS) {
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-    } else if (now - *since > YIELD_AFTER_NS) {
-        sched_yield();
-    }
-}
 
 static void wake(size_t index) {
     if (index < MAX_WORKERS && workers[index].assigned && workers[index].asleep &&
@@ -94,7 +77,7 @@ static void *work(void *argument) {
             idle_since = 0;
         }
         while (epoch == seen) {
-            if (idle_since && now_ns() - idle_since > GB_WORKER_SPIN_NS) {
+            if (idle_since && gb_now_ns() - idle_since > GB_WORKER_SPIN_NS) {
                 sleep_unless_changed(self, seen);
                 break;
             }
@@ -105,33 +88,21 @@ static void *work(void *argument) {
 }
 
 static bool start_worker(worker *fresh) {
-    // Signals are for the program's own threads.
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
     sem_init(&fresh->alarm, 0, 0);
-    pthread_t thread;
-    const bool created = pthread_create(&thread, NULL, work, fresh) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (created) {
-        pthread_setname_np(thread, "gpubuf-worker");
-        pthread_detach(thread);
-    }
-    return created;
+    return gb_start_thread("gpubuf-worker", work, fresh);
 }
 
 // Deals the workers out in turn, from the first on, which is what the chain of wake-ups relies on.
 static void deal_jobs(void) {
     int callers = 0;
     gb_job *job = NULL;
-    TAILQ_FOREACH(job, &jobs, link) {
+    TAILQ_FOREACH (job, &jobs, link) {
         callers++;
     }
     const int available = (int)gb_min(gb_min(usable_cpus, GB_MAX_THREADS) - callers, MAX_WORKERS);
     int dealt = 0;
     for (int round = 0; round < available; round++) {
-        TAILQ_FOREACH(job, &jobs, link) {
+        TAILQ_FOREACH (job, &jobs, link) {
             if (round < job->helpers && dealt < available) {
                 started += dealt == started && start_worker(&workers[dealt]);
                 if (dealt < started) {
@@ -169,10 +140,12 @@ static void forget_workers(void) {
     started = 0;
 }
 
+// The main thread's mask, since a caller may well be bound to one core.
 static void count_cpus(void) {
     cpu_set_t allowed;
-    const int in_mask =
-        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+    const int in_mask = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0
+                            ? CPU_COUNT(&allowed)
+                            : CPU_SETSIZE;
     usable_cpus = (int)gb_min(in_mask, cpu_quota());
     pthread_atfork(NULL, NULL, forget_workers);
 }

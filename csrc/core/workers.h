@@ -32,7 +32,3 @@ void gb_parallel_for(int64_t count, int helpers, void (*task)(void *context, int
 // How many workers a job that moves this much should ask for, and how much each should claim.
 int gb_helpers_for(int64_t bytes);
 int64_t gb_piece_bytes(int64_t bytes);
-
-// One turn of a polling loop. It spins at first, then yields the CPU, and in a long wait sleeps.
-// `since` starts at 0, and is set back to 0 whenever the loop gets something done.
-void gb_back_off(int64_t *since);

@@ -40,3 +40,41 @@ PyObject *gb_py_import(const char *module, const char *name) {
     GB_OWNED PyObject *imported = PyImport_ImportModule(module);
     return imported ? PyObject_GetAttrString(imported, name) : NULL;
 }
+
+PyTypeObject *gb_py_create_type(PyObject *module, PyType_Spec spec) {
+    spec.flags |= Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE;
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return type && module && PyModule_AddType(module, type) < 0 ? NULL : type;
+}
+
+int gb_py_find_attribute(PyObject *object, PyObject *name, PyObject **out) {
+    *out = name ? PyObject_GetAttr(object, name) : NULL;
+    if (!*out && PyErr_ExceptionMatches(PyExc_AttributeError)) {
+        PyErr_Clear();
+        return 0;
+    }
+    return *out ? 1 : -1;
+}
+
+gb_py_exception gb_py_take_exception(void) {
+    gb_py_exception taken;
+    PyErr_Fetch(&taken.type, &taken.value, &taken.traceback);
+    if (taken.type) {
+        PyErr_NormalizeException(&taken.type, &taken.value, &taken.traceback);
+    }
+    return taken;
+}
+
+void gb_py_restore_exception(gb_py_exception *exception) {
+    PyErr_Restore(exception->type, exception->value, exception->traceback);
+}
+
+PyObject *gb_py_take_error(void) {
+    const gb_py_exception taken = gb_py_take_exception();
+    if (taken.traceback) {
+        PyException_SetTraceback(taken.value, taken.traceback);
+    }
+    Py_XDECREF(taken.type);
+    Py_XDECREF(taken.traceback);
+    return taken.value;
+}

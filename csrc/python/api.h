@@ -34,6 +34,19 @@ int gb_py_wrong_type(PyObject *type, const char *expected, PyObject *object);
 // module.name, imported.
 PyObject *gb_py_import(const char *module, const char *name);
 
+// Makes an immutable type. It is added to `module`, unless that is NULL.
+PyTypeObject *gb_py_create_type(PyObject *module, PyType_Spec);
+
+// A name that is interned at its first use, for lookups that every call makes. Borrowed.
+#define GB_NAME(text)                                                        \
+    __extension__({                                                          \
+        static PyObject *interned;                                           \
+        interned ? interned : (interned = PyUnicode_InternFromString(text)); \
+    })
+
+// Returns 1 and a new reference, or 0 if there is no such attribute.
+int gb_py_find_attribute(PyObject *, PyObject *name, PyObject **out);
+
 // Runs a call of the core with the GIL released, and checks its status.
 #define GB_WITHOUT_GIL(call)                               \
     __extension__({                                        \
@@ -51,6 +64,23 @@ GB_INLINE void gb_py_drop(void *variable) {
 
 // Marks a variable that owns its reference, or is NULL, until the end of its scope.
 #define GB_OWNED GB_SCOPED(gb_py_drop)
+
+typedef struct {
+    PyObject *type, *value, *traceback;
+} gb_py_exception;
+
+// Takes the current exception, if there is one, and clears it.
+gb_py_exception gb_py_take_exception(void);
+// The same, as one object.
+PyObject *gb_py_take_error(void);
+// Sets it again, in place of any other.
+void gb_py_restore_exception(gb_py_exception *);
+
+// For destructors, which may run while an exception is on its way: sets that aside until the end of
+// the enclosing block.
+#define GB_KEEP_EXCEPTION()                                                           \
+    __attribute__((unused)) GB_SCOPED(gb_py_restore_exception) gb_py_exception kept = \
+        gb_py_take_exception()
 
 // For method tables, which hold every calling convention as a PyCFunction.
 #define GB_METHOD(function) ((PyCFunction)(void (*)(void))(function))

@@ -76,6 +76,30 @@ int gb_parse_integer(PyObject *object, const char *name, int64_t *out) {
     return *out == -1 && PyErr_Occurred() ? -1 : 0;
 }
 
+int gb_parse_address(PyObject *object, const char *name, uintptr_t *out) {
+    int64_t address = 0;
+    if (gb_parse_integer(object, name, &address) < 0) {
+        return -1;
+    }
+    if (address < 0) {
+        PyErr_Format(PyExc_ValueError, "%s must not be negative, but is %R", name, object);
+        return -1;
+    }
+    *out = (uintptr_t)address;
+    return 0;
+}
+
+int gb_parse_pair(PyObject *object, const char *name, int64_t out[2]) {
+    if (!PyTuple_Check(object) || Py_SIZE(object) != 2 ||
+        !PyIndex_Check(PyTuple_GetItem(object, 0)) || !PyIndex_Check(PyTuple_GetItem(object, 1))) {
+        PyErr_Format(PyExc_TypeError, "%s must be a tuple of two integers, not %R", name, object);
+        return -1;
+    }
+    return gb_parse_integer(PyTuple_GetItem(object, 0), name, &out[0]) < 0
+               ? -1
+               : gb_parse_integer(PyTuple_GetItem(object, 1), name, &out[1]);
+}
+
 int gb_parse_choice(PyObject *object, const char *name, const char *const *choices, int count) {
     if (!PyUnicode_Check(object)) {
         return wrong_type(object, name, "a string");
@@ -113,6 +137,15 @@ int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDI
     return (int)count;
 }
 
+int gb_check_ndim(int ndim) {
+    if (ndim > GB_MAX_NDIM) {
+        PyErr_Format(PyExc_ValueError, "the shape has %d axes, but a Buffer has at most %d", ndim,
+                     GB_MAX_NDIM);
+        return -1;
+    }
+    return 0;
+}
+
 int gb_check_axis(int64_t axis, int ndim, const char *name) {
     if (axis >= -ndim && axis < ndim) {
         return (int)(axis < 0 ? axis + ndim : axis);
@@ -144,19 +177,15 @@ const gb_device *gb_parse_device(PyObject *object) {
     return found ? device : NULL;
 }
 
-int gb_check_dtype(PyArray_Descr *dtype) {
-    if (PyDataType_REFCHK(dtype) || PyDataType_ELSIZE(dtype) == 0) {
-        PyErr_Format(PyExc_TypeError, "the dtype %S is not supported: its items %s", dtype,
-                     PyDataType_REFCHK(dtype) ? "are objects or vary in width" : "have no size");
-        return -1;
+const gb_device *gb_parse_device_or_default(PyObject *object) {
+    if (gb_is_given(object)) {
+        return gb_parse_device(object);
     }
-    return 0;
-}
-
-PyArray_Descr *gb_parse_dtype(PyObject *object) {
-    PyArray_Descr *dtype = NULL;
-    if (PyArray_DescrConverter(object ? object : Py_None, &dtype) && gb_check_dtype(dtype) < 0) {
-        Py_CLEAR(dtype);
-    }
-    return dtype;
+    // Only the first call can start the driver, which takes long enough to need the GIL released.
+    static bool warm;
+    const gb_device *device = NULL;
+    const int result =
+        warm ? gb_py_check(gb_default_device(&device)) : GB_WITHOUT_GIL(gb_default_device(&device));
+    warm = result == 0;
+    return result < 0 ? NULL : device;
 }

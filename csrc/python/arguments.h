@@ -2,11 +2,12 @@
 #pragma once
 
 #include "python/api.h"
+#include "python/dtypes.h"
 
 #include "backend/backend.h"
 #include "core/layout.h"
 
-enum { GB_MAX_PARAMETERS = 3, GB_PLACEMENT_KEYWORDS = 10 };
+enum { GB_MAX_PARAMETERS = 7, GB_PLACEMENT_KEYWORDS = 11 };
 
 typedef struct {
     const char *function;
@@ -30,14 +31,15 @@ GB_INLINE bool gb_is_given(PyObject *argument) {
 
 // `name` is the argument's, for errors.
 int gb_parse_integer(PyObject *, const char *name, int64_t *out);
+int gb_parse_address(PyObject *, const char *name, uintptr_t *out);
+// A tuple of two integers.
+int gb_parse_pair(PyObject *, const char *name, int64_t out[2]);
 // Returns the index of the choice.
 int gb_parse_choice(PyObject *, const char *name, const char *const *choices, int count);
 // An integer, or a sequence of them. Returns how many.
 int gb_parse_integers(PyObject *, const char *name, int64_t out[GB_MAX_NDIM]);
+int gb_check_ndim(int ndim);
 // Returns the axis, counted from the first.
 int gb_check_axis(int64_t axis, int ndim, const char *name);
 const gb_device *gb_parse_device(PyObject *);
-
-// A new reference to a dtype that a Buffer can hold; float64 if none is given.
-PyArray_Descr *gb_parse_dtype(PyObject *);
-int gb_check_dtype(PyArray_Descr *);
+const gb_device *gb_parse_device_or_default(PyObject *);

@@ -1,7 +1,7 @@
 // A Buffer's metadata. Nothing here touches its data.
 #include "python/buffer_methods.h"
 
-#include "core/order.h"
+#include "python/ordering.h"
 
 static PyTypeObject *pitched_ptr_type;
 
@@ -44,9 +44,20 @@ static pitches pitches_of(const gb_buffer *self) {
                                            : layout.strides[axis] * layout.shape[axis]};
 }
 
-static unsigned long long give_out_ptr(const gb_buffer *self) {
-    gb_expose(self->allocation);
-    return self->address + gb_ptr_offset(self->allocation, self->kind);
+static PyObject *lend_ptr(const gb_buffer *self, const gb_order *order) {
+    return gb_buffer_lend_address(self, order) < 0
+               ? NULL
+               : PyLong_FromUnsignedLongLong(gb_buffer_ptr(self));
+}
+
+PyObject *gb_buffer_ptr_for(gb_buffer *self, GB_CALL_PARAMETERS) {
+    static const gb_signature signature = {"ptr_for", {"stream"}, 1, 1, false};
+    gb_arguments given;
+    gb_order order = {0};
+    return gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+                   gb_parse_stream(given.named[0], &order) < 0
+               ? NULL
+               : lend_ptr(self, &order);
 }
 
 static PyObject *pitched_ptr_of(const gb_buffer *self) {
@@ -66,9 +77,9 @@ static PyObject *pitched_ptr_of(const gb_buffer *self) {
                found.pitch == self->allocated_pitch) {
         ysize = gb_max(ysize, self->allocated_rows);
     }
-    return PyObject_CallFunction((PyObject *)pitched_ptr_type, "((KLLL))", give_out_ptr(self),
-                                 (long long)gb_max(found.pitch, xsize), (long long)xsize,
-                                 (long long)ysize);
+    return PyObject_CallFunction(
+        (PyObject *)pitched_ptr_type, "((NLLL))", lend_ptr(self, &gb_default_order),
+        (long long)gb_max(found.pitch, xsize), (long long)xsize, (long long)ysize);
 }
 
 static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {
@@ -76,35 +87,37 @@ static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {
     return PyBool_FromLong(gb_layout_is_contiguous(&layout, fortran));
 }
 
-#define ATTRIBUTES(X)                                                                             \
-    X(shape, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).shape),                  \
-      "The length of each axis.")                                                                 \
-    X(strides, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).strides),              \
-      "The bytes from one item to the next along each axis.")                                     \
-    X(dtype, Py_NewRef((PyObject *)self->dtype), "The NumPy dtype of the items.")                 \
-    X(ndim, PyLong_FromLong(self->ndim), "The number of axes.")                                   \
-    X(size, PyLong_FromLongLong(gb_buffer_size(self)), "The number of items.")                    \
-    X(itemsize, PyLong_FromLongLong(PyDataType_ELSIZE(self->dtype)), "The bytes of one item.")    \
-    X(nbytes, PyLong_FromLongLong(nbytes_of(self)), "The bytes of all items, without padding.")   \
-    X(kind, PyUnicode_FromString(gb_kind_names[self->kind]),                                      \
-      "\"device\", \"pinned\", \"mapped\", \"managed\" or \"host\".")                             \
-    X(device, PyUnicode_FromString(self->allocation->device->id), "\"cuda:N\" or \"cpu\".")       \
-    X(label, Py_NewRef(self->label ? self->label : Py_None),                                      \
-      "The name given at allocation, or None.")                                                   \
-    X(readonly, PyBool_FromLong(self->readonly), "Whether writing is refused.")                   \
-    X(c_contiguous, contiguity_of(self, false), "Whether the items are dense, in C order.")       \
-    X(f_contiguous, contiguity_of(self, true), "Whether the items are dense, in Fortran order.")  \
-    X(ptr, PyLong_FromUnsignedLongLong(give_out_ptr(self)),                                       \
-      "The address that kernels use; the host's for pinned and host memory.\n\nOnce it has been " \
-      "read, gpubuf waits for the whole device before it touches or reuses the memory.")          \
-    X(pitch_axis, self->ndim < 2 ? Py_NewRef(Py_None) : PyLong_FromLong(pitches_of(self).axis),   \
-      "The axis whose stride is the pitch; None below two axes.")                                 \
-    X(pitch, PyLong_FromLongLong(pitches_of(self).pitch),                                         \
-      "The stride of the pitch axis; nbytes below two axes.")                                     \
-    X(slice_pitch, PyLong_FromLongLong(pitches_of(self).slice_pitch),                             \
-      "The stride of the axis just outside the pitch axis, or else pitch times rows.")            \
-    X(pitched_ptr, pitched_ptr_of(self),                                                          \
-      "The Buffer as a cudaPitchedPtr. Raises ValueError for a view that is not one.")            \
+#define ATTRIBUTES(X)                                                                            \
+    X(shape, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).shape),                 \
+      "The length of each axis.")                                                                \
+    X(strides, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).strides),             \
+      "The bytes from one item to the next along each axis.")                                    \
+    X(dtype, Py_NewRef((PyObject *)self->dtype), "The NumPy dtype of the items.")                \
+    X(ndim, PyLong_FromLong(self->ndim), "The number of axes.")                                  \
+    X(size, PyLong_FromLongLong(gb_buffer_size(self)), "The number of items.")                   \
+    X(itemsize, PyLong_FromLongLong(PyDataType_ELSIZE(self->dtype)), "The bytes of one item.")   \
+    X(nbytes, PyLong_FromLongLong(nbytes_of(self)), "The bytes of all items, without padding.")  \
+    X(kind, PyUnicode_FromString(gb_kind_names[self->kind]),                                     \
+      "\"device\", \"pinned\", \"mapped\", \"managed\" or \"host\".")                            \
+    X(device, PyUnicode_FromString(self->allocation->device->id), "\"cuda:N\" or \"cpu\".")      \
+    X(label, Py_NewRef(self->label ? self->label : Py_None),                                     \
+      "The name given at allocation, or None.")                                                  \
+    X(readonly, PyBool_FromLong(self->readonly), "Whether writing is refused.")                  \
+    X(c_contiguous, contiguity_of(self, false), "Whether the items are dense, in C order.")      \
+    X(f_contiguous, contiguity_of(self, true), "Whether the items are dense, in Fortran order.") \
+    X(ptr, lend_ptr(self, &gb_default_order),                                                    \
+      "The address that kernels use; the host's for pinned and host memory.\n\nReading it "      \
+      "waits for pending copies. From then on, calls with no stream wait for the whole device.") \
+    X(pitch_axis, self->ndim < 2 ? Py_NewRef(Py_None) : PyLong_FromLong(pitches_of(self).axis),  \
+      "The axis whose stride is the pitch; None below two axes.")                                \
+    X(pitch, PyLong_FromLongLong(pitches_of(self).pitch),                                        \
+      "The stride of the pitch axis; nbytes below two axes.")                                    \
+    X(slice_pitch, PyLong_FromLongLong(pitches_of(self).slice_pitch),                            \
+      "The stride of the axis just outside the pitch axis, or else pitch times rows.")           \
+    X(pitched_ptr, pitched_ptr_of(self),                                                         \
+      "The Buffer as a cudaPitchedPtr. Raises ValueError for a view that is not one.")           \
+    X(__cuda_array_interface__, gb_buffer_array_interface(self),                                 \
+      "Version 3, for device, mapped and managed memory. Reading it waits for pending copies.")  \
     X(T, gb_buffer_transpose(self, NULL), "A view with the axes reversed.")
 
 #define DEFINE_GETTER(name, value, doc)                            \

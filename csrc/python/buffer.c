@@ -1,5 +1,7 @@
 #include "python/buffer_methods.h"
 
+#include "python/courier.h"
+
 #include <structmember.h>
 
 PyTypeObject *gb_buffer_type;
@@ -18,23 +20,36 @@ gb_buffer *gb_buffer_create(int ndim, const int64_t *shape, const int64_t *strid
     return buffer;
 }
 
-// A destructor has no caller to raise to, and may run while another exception is on its way.
+gb_access gb_buffer_access(const gb_buffer *buffer, bool writes) {
+    const gb_array array = {buffer->address, gb_buffer_layout(buffer), GB_BYTES};
+    return (gb_access){gb_array_span(&array), writes, buffer->allocation};
+}
+
+int gb_buffer_lend_to_host(const gb_buffer *buffer, bool writes) {
+    return gb_try_to_lend(buffer->allocation, true)
+               ? 0
+               : GB_WITHOUT_GIL(gb_lend_to_host(gb_buffer_access(buffer, writes)));
+}
+
+int gb_buffer_lend_address(const gb_buffer *buffer, const gb_order *order) {
+    return gb_try_to_lend(buffer->allocation, false)
+               ? 0
+               : GB_WITHOUT_GIL(
+                     gb_lend_address(gb_buffer_access(buffer, !buffer->readonly), order));
+}
+
 static void free_surplus(void) {
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &value, &traceback);
+    GB_KEEP_EXCEPTION();
     if (GB_WITHOUT_GIL(gb_free_surplus()) < 0) {
         PyErr_WriteUnraisable((PyObject *)gb_buffer_type);
     }
-    PyErr_Restore(type, value, traceback);
 }
 
 static void destroy(gb_buffer *self) {
     if (self->weak_references) {
         PyObject_ClearWeakRefs((PyObject *)self);
     }
-    if (self->allocation && gb_allocation_release(self->allocation)) {
+    if (self->allocation && gb_release_with_gil(self->allocation)) {
         free_surplus();
     }
     Py_DECREF(self->dtype);
@@ -73,6 +88,20 @@ static int refuse_search(gb_buffer *self, PyObject *value) {
     return -1;
 }
 
+// Likewise, `buffer == 0` would be False whatever the Buffer holds.
+static PyObject *refuse_comparison(gb_buffer *self, PyObject *other, int operation) {
+    (void)self, (void)operation;
+    if (gb_is_buffer(other) || !PyNumber_Check(other)) {
+        return Py_NewRef(Py_NotImplemented);
+    }
+    return PyErr_Format(PyExc_TypeError,
+                        "a Buffer does not compare its items; compare its to_numpy() or item()");
+}
+
+static Py_hash_t hash_identity(PyObject *self) {
+    return (Py_hash_t)((uintptr_t)self / _Alignof(max_align_t));
+}
+
 static PyMethodDef methods[] = {
     {"transpose", GB_METHOD(gb_buffer_transpose), METH_VARARGS,
      "transpose($self, /, *axes)\n--\n\nA view with the axes permuted; by default, reversed."},
@@ -88,9 +117,10 @@ static PyMethodDef methods[] = {
      "copy($self, /, **placement)\n--\n\nA new Buffer with the same values; by default, of the "
      "same kind and on the same device."},
     {"fill", GB_METHOD(gb_buffer_fill), GB_KEYWORDS,
-     "fill($self, /, value)\n--\n\nSet every item to a scalar."},
+     "fill($self, /, value, *, stream=None)\n--\n\nSet every item to a scalar."},
     {"to_numpy", GB_METHOD(gb_buffer_to_numpy), GB_KEYWORDS,
-     "to_numpy($self, /, out=None, *, dtype=None)\n--\n\nCopy to a new C-order array, or to `out`, "
+     "to_numpy($self, /, out=None, *, dtype=None, stream=None)\n--\n\nCopy to a new C-order array, "
+     "or to `out`, "
      "which has the same shape and any strides."},
     {"item", GB_METHOD(gb_buffer_item), METH_NOARGS,
      "item($self, /)\n--\n\nThe only item, as a Python scalar."},
@@ -107,6 +137,16 @@ static PyMethodDef methods[] = {
      "memory will be used, or withdraw that advice.\n\n"
      "`advice` is \"read_mostly\", \"preferred_location\" or \"accessed_by\"; the last two are "
      "about\n`device`, by default the Buffer's own."},
+    {"ptr_for", GB_METHOD(gb_buffer_ptr_for), GB_KEYWORDS,
+     "ptr_for($self, /, stream)\n--\n\n`ptr`, for use on a stream: that waits for pending copies, "
+     "instead of the caller."},
+    {"__dlpack__", GB_METHOD(gb_buffer_dlpack), GB_KEYWORDS,
+     "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\nA "
+     "DLPack capsule, ready to use on the consumer's `stream`."},
+    {"__dlpack_device__", GB_METHOD(gb_buffer_dlpack_device), METH_NOARGS,
+     "__dlpack_device__($self, /)\n--\n\nDLPack's device type and id."},
+    {"__complex__", GB_METHOD(gb_buffer_complex), METH_NOARGS,
+     "__complex__($self, /)\n--\n\nThe only item, as a complex number."},
     {"__array__", GB_METHOD(gb_buffer_array), GB_KEYWORDS,
      "__array__($self, /, dtype=None, copy=None)\n--\n\nA NumPy view where the host can reach the "
      "memory, or a copy if one is asked for."},
@@ -129,7 +169,11 @@ static PyType_Slot slots[] = {
     {Py_tp_methods, methods},
     {Py_tp_members, members},
     {Py_tp_getset, gb_buffer_attributes},
+    {Py_tp_richcompare, refuse_comparison},
+    {Py_tp_hash, hash_identity},
     {Py_nb_bool, gb_buffer_truth},
+    {Py_nb_int, gb_buffer_int},
+    {Py_nb_float, gb_buffer_float},
     {Py_sq_length, length},
     {Py_sq_item, gb_buffer_row},
     {Py_sq_contains, refuse_search},
@@ -141,17 +185,9 @@ static PyType_Slot slots[] = {
 };
 
 int gb_py_add_buffer_type(PyObject *module) {
-    static PyType_Spec spec = {
-        .name = "gpubuf.Buffer",
-        .basicsize = sizeof(gb_buffer),
-        .itemsize = sizeof(int64_t),
-        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-        .slots = slots,
-    };
-    gb_buffer_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    if (!gb_buffer_type || gb_py_add_pitched_ptr_type(module) < 0 ||
-        gb_py_create_mapping_type() < 0) {
-        return -1;
-    }
-    return PyModule_AddType(module, gb_buffer_type);
+    const PyType_Spec spec = {"gpubuf.Buffer", sizeof(gb_buffer), sizeof(int64_t),
+                              Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    gb_buffer_type = gb_py_create_type(module, spec);
+    return !gb_buffer_type || gb_py_add_pitched_ptr_type(module) < 0 ? -1
+                                                                     : gb_py_create_mapping_type();
 }

@@ -3,8 +3,7 @@
 
 #include "python/api.h"
 
-#include "core/allocation.h"
-#include "core/layout.h"
+#include "core/order.h"
 
 typedef struct {
     PyObject_VAR_HEAD
@@ -43,6 +42,21 @@ GB_INLINE int64_t gb_buffer_size(const gb_buffer *buffer) {
 GB_INLINE int64_t gb_ptr_offset(const gb_allocation *allocation, gb_kind kind) {
     return kind == GB_PINNED ? 0 : allocation->kernel_offset;
 }
+
+GB_INLINE uintptr_t gb_buffer_ptr(const gb_buffer *buffer) {
+    return buffer->address + gb_ptr_offset(buffer->allocation, buffer->kind);
+}
+
+GB_INLINE bool gb_kind_is_for_kernels(gb_kind kind) {
+    return kind != GB_PINNED && kind != GB_HOST;
+}
+
+// From its first byte to its last.
+gb_access gb_buffer_access(const gb_buffer *, bool writes);
+
+// Call one of these before a Buffer's address leaves gpubuf.
+int gb_buffer_lend_to_host(const gb_buffer *, bool writes);
+int gb_buffer_lend_address(const gb_buffer *, const gb_order *);
 
 // A Buffer with no memory yet.
 gb_buffer *gb_buffer_create(int ndim, const int64_t *shape, const int64_t *strides,

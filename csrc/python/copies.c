@@ -4,6 +4,7 @@
 #include "core/explain.h"
 #include "python/arguments.h"
 #include "python/buffer_methods.h"
+#include "python/ordering.h"
 #include "python/transfer_list.h"
 
 typedef struct {
@@ -15,37 +16,66 @@ static void drop_pair(operand_pair *pair) {
     Py_XDECREF(pair->src);
 }
 
-static int resolve_pair(PyObject *dst, PyObject *src, NPY_CASTING casting, operand_pair *out) {
-    out->dst = gb_as_destination(dst, "dst");
+// The keywords that the calls which copy have in common.
+typedef struct {
+    NPY_CASTING casting;
+    gb_order order;
+} options;
+
+static void clear_options(options *self) {
+    gb_order_clear(&self->order);
+}
+
+// `given` has casting, stream and after.
+static int parse_options(PyObject *const *given, options *out) {
+    const int casting = given[0] ? gb_parse_choice(given[0], "casting", gb_casting_names,
+                                                   GB_COUNT_OF(gb_casting_names))
+                                 : NPY_SAME_KIND_CASTING;
+    out->casting = (NPY_CASTING)gb_max(casting, 0);
+    return casting < 0 || gb_parse_stream(given[1], &out->order) < 0
+               ? -1
+               : gb_parse_after(given[2], &out->order);
+}
+
+static int resolve_pair(PyObject *dst, PyObject *src, const options *chosen, operand_pair *out) {
+    out->dst = gb_as_destination(dst, "dst", &chosen->order);
     GB_OWNED PyObject *dtype = out->dst ? Py_NewRef((PyObject *)gb_describe(out->dst).dtype) : NULL;
-    out->src = dtype ? gb_as_copyto_source(src, (PyArray_Descr *)dtype, casting) : NULL;
+    out->src =
+        dtype ? gb_as_copyto_source(src, (PyArray_Descr *)dtype, chosen->casting, &chosen->order)
+              : NULL;
     return out->src ? 0 : -1;
 }
 
-static int parse_casting(PyObject *given, NPY_CASTING *out) {
-    const int casting =
-        given ? gb_parse_choice(given, "casting", gb_casting_names, GB_COUNT_OF(gb_casting_names))
-              : NPY_SAME_KIND_CASTING;
-    *out = (NPY_CASTING)gb_max(casting, 0);
-    return casting < 0 ? -1 : 0;
+static PyObject *copy_one(const char *function, bool in_background, GB_CALL_PARAMETERS) {
+    const gb_signature signature = {
+        function, {"dst", "src", "casting", "stream", "after"}, 2, 2, false};
+    gb_arguments given;
+    GB_SCOPED(clear_options) options chosen = {0};
+    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+        parse_options(given.named + 2, &chosen) < 0 ||
+        resolve_pair(given.named[0], given.named[1], &chosen, &pair) < 0) {
+        return NULL;
+    }
+    if (in_background) {
+        return gb_transfer_async(pair.dst, pair.src, chosen.casting, &chosen.order, given.named[0]);
+    }
+    return gb_transfer(pair.dst, pair.src, chosen.casting, GB_EXISTING_DST, &chosen.order) < 0
+               ? NULL
+               : Py_NewRef(Py_None);
 }
 
 static PyObject *copy(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
-    static const gb_signature signature = {"copy", {"dst", "src", "casting"}, 2, 2, false};
-    gb_arguments given;
-    NPY_CASTING casting = NPY_NO_CASTING;
-    GB_SCOPED(drop_pair) operand_pair pair = {0};
-    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        parse_casting(given.named[2], &casting) < 0 ||
-        resolve_pair(given.named[0], given.named[1], casting, &pair) < 0 ||
-        gb_transfer(pair.dst, pair.src, casting, GB_EXISTING_DST) < 0) {
-        return NULL;
-    }
-    return Py_NewRef(Py_None);
+    return copy_one("copy", false, args, nargs, kwnames);
 }
 
-static int add_pair(gb_transfer_list *list, PyObject *entry, NPY_CASTING casting) {
+static PyObject *copy_async(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    return copy_one("copy_async", true, args, nargs, kwnames);
+}
+
+static int add_pair(gb_transfer_list *list, PyObject *entry, const options *chosen) {
     if (!PyTuple_Check(entry) && !PyList_Check(entry)) {
         return gb_py_wrong_type(PyExc_TypeError, "each entry of pairs must be a (dst, src) tuple",
                                 entry);
@@ -59,19 +89,27 @@ static int add_pair(gb_transfer_list *list, PyObject *entry, NPY_CASTING casting
     }
     GB_SCOPED(drop_pair) operand_pair pair = {0};
     if (!both ||
-        resolve_pair(PyTuple_GetItem(both, 0), PyTuple_GetItem(both, 1), casting, &pair) < 0) {
+        resolve_pair(PyTuple_GetItem(both, 0), PyTuple_GetItem(both, 1), chosen, &pair) < 0) {
         return -1;
     }
-    return gb_transfer_list_add(list, pair.dst, pair.src, casting, GB_EXISTING_DST);
+    return gb_transfer_list_add(list, pair.dst, pair.src, chosen->casting, GB_EXISTING_DST);
+}
+
+static PyObject *blame_pair(Py_ssize_t index) {
+    GB_KEEP_EXCEPTION();
+    Py_XDECREF(PyObject_CallMethod(kept.value, "add_note", "N",
+                                   PyUnicode_FromFormat("in pairs[%zd]", index)));
+    return NULL;
 }
 
 static PyObject *copy_many(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
-    static const gb_signature signature = {"copy_many", {"pairs", "casting"}, 1, 1, false};
+    static const gb_signature signature = {
+        "copy_many", {"pairs", "casting", "stream", "after"}, 1, 1, false};
     gb_arguments given;
-    NPY_CASTING casting = NPY_NO_CASTING;
+    GB_SCOPED(clear_options) options chosen = {0};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        parse_casting(given.named[1], &casting) < 0) {
+        parse_options(given.named + 1, &chosen) < 0) {
         return NULL;
     }
     GB_OWNED PyObject *pairs = PySequence_Tuple(given.named[0]);
@@ -80,11 +118,11 @@ static PyObject *copy_many(PyObject *module, GB_CALL_PARAMETERS) {
         return NULL;
     }
     for (Py_ssize_t index = 0; index < Py_SIZE(pairs); index++) {
-        if (add_pair(&list, PyTuple_GetItem(pairs, index), casting) < 0) {
-            return NULL;
+        if (add_pair(&list, PyTuple_GetItem(pairs, index), &chosen) < 0) {
+            return blame_pair(index);
         }
     }
-    return gb_transfer_list_run(&list) < 0 ? NULL : Py_NewRef(Py_None);
+    return gb_transfer_list_run(&list, &chosen.order) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *explain(PyObject *module, GB_CALL_PARAMETERS) {
@@ -93,7 +131,8 @@ static PyObject *explain(PyObject *module, GB_CALL_PARAMETERS) {
     gb_arguments given;
     GB_SCOPED(drop_pair) operand_pair pair = {0};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        resolve_pair(given.named[0], given.named[1], NPY_UNSAFE_CASTING, &pair) < 0) {
+        resolve_pair(given.named[0], given.named[1], &(options){.casting = NPY_UNSAFE_CASTING},
+                     &pair) < 0) {
         return NULL;
     }
     gb_copy planned;
@@ -112,10 +151,11 @@ static PyObject *explain(PyObject *module, GB_CALL_PARAMETERS) {
 }
 
 static int write_value(PyObject *target, PyObject *value,
-                       PyObject *(*resolve)(PyObject *, PyArray_Descr *)) {
-    GB_OWNED PyObject *dst = gb_as_destination(target, "the Buffer");
-    GB_OWNED PyObject *src = dst ? resolve(value, gb_describe(dst).dtype) : NULL;
-    return src ? gb_transfer(dst, src, NPY_UNSAFE_CASTING, GB_EXISTING_DST) : -1;
+                       PyObject *(*resolve)(PyObject *, PyArray_Descr *, const gb_order *),
+                       const gb_order *order) {
+    GB_OWNED PyObject *dst = gb_as_destination(target, "the Buffer", order);
+    GB_OWNED PyObject *src = dst ? resolve(value, gb_describe(dst).dtype, order) : NULL;
+    return src ? gb_transfer(dst, src, NPY_UNSAFE_CASTING, GB_EXISTING_DST, order) : -1;
 }
 
 int gb_buffer_assign(gb_buffer *self, PyObject *index, PyObject *value) {
@@ -124,14 +164,16 @@ int gb_buffer_assign(gb_buffer *self, PyObject *index, PyObject *value) {
         return -1;
     }
     GB_OWNED PyObject *view = gb_buffer_subscript(self, index);
-    return view ? write_value(view, value, gb_as_assigned_value) : -1;
+    return view ? write_value(view, value, gb_as_assigned_value, &gb_default_order) : -1;
 }
 
 PyObject *gb_buffer_fill(gb_buffer *self, GB_CALL_PARAMETERS) {
-    static const gb_signature signature = {"fill", {"value"}, 1, 1, false};
+    static const gb_signature signature = {"fill", {"value", "stream"}, 1, 1, false};
     gb_arguments given;
+    gb_order order = {0};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        write_value((PyObject *)self, given.named[0], gb_as_fill_value) < 0) {
+        gb_parse_stream(given.named[1], &order) < 0 ||
+        write_value((PyObject *)self, given.named[0], gb_as_fill_value, &order) < 0) {
         return NULL;
     }
     return Py_NewRef(Py_None);
@@ -139,12 +181,24 @@ PyObject *gb_buffer_fill(gb_buffer *self, GB_CALL_PARAMETERS) {
 
 PyMethodDef gb_copy_functions[] = {
     {"copy", GB_METHOD(copy), GB_KEYWORDS,
-     "copy(dst, src, *, casting='same_kind')\n--\n\n"
+     "copy(dst, src, *, casting='same_kind', stream=None, after=())\n--\n\n"
      "Do what numpy.copyto does, between any two kinds of memory and any two layouts.\n\n"
-     "Either side may be a Buffer, a NumPy array or an object with the buffer protocol; `src` may\n"
-     "also be a scalar or a list. The copy is complete on return."},
+     "Either side may be a Buffer, a NumPy array, or an object with DLPack, "
+     "__cuda_array_interface__\n"
+     "or the buffer protocol; `src` may also be a scalar or a list.\n\n"
+     "With no `stream`, the copy waits for whatever may touch either side, and is complete on "
+     "return.\n"
+     "With one, it is ordered on that, and has finished with host memory on return. It also "
+     "follows\n"
+     "the Events and Futures in `after`."},
+    {"copy_async", GB_METHOD(copy_async), GB_KEYWORDS,
+     "copy_async(dst, src, *, casting='same_kind', stream=None, after=())\n--\n\n"
+     "Start what copy does, and return a Future of `dst`.\n\n"
+     "With no `stream` it never blocks. With one, it returns once its last transfer is queued "
+     "there.\n"
+     "Until the Future is done, touch both sides only through gpubuf."},
     {"copy_many", GB_METHOD(copy_many), GB_KEYWORDS,
-     "copy_many(pairs, *, casting='same_kind')\n--\n\n"
+     "copy_many(pairs, *, casting='same_kind', stream=None, after=())\n--\n\n"
      "Copy many (dst, src) pairs, with the result of copying them in order, in few transfers.\n\n"
      "All pairs are checked before the first byte moves."},
     {"explain", GB_METHOD(explain), GB_KEYWORDS,

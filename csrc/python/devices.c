@@ -1,9 +1,10 @@
 // The calls about devices as a whole.
 #include "python/module.h"
 
-#include "core/allocation.h"
 #include "core/devices.h"
+#include "core/order.h"
 #include "python/arguments.h"
+#include "python/courier.h"
 
 static PyTypeObject *device_info_type;
 
@@ -48,22 +49,45 @@ static PyObject *devices(PyObject *module, PyObject *unused) {
     return Py_XNewRef(list);
 }
 
+// Leaves `out` NULL if the device is None or left out.
+static int parse_device_call(const gb_signature *signature, GB_CALL_PARAMETERS,
+                             const gb_device **out) {
+    gb_arguments given;
+    return gb_parse(signature, args, nargs, kwnames, &given) < 0 ||
+                   (gb_is_given(given.named[0]) && !(*out = gb_parse_device(given.named[0])))
+               ? -1
+               : 0;
+}
+
 static PyObject *set_device(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"set_device", {"device"}, 1, 1, false};
-    gb_arguments given;
     const gb_device *device = NULL;
-    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        (gb_is_given(given.named[0]) && !(device = gb_parse_device(given.named[0])))) {
+    if (parse_device_call(&signature, args, nargs, kwnames, &device) < 0) {
         return NULL;
     }
     gb_choose_device(device);
     return Py_NewRef(Py_None);
 }
 
+static PyObject *synchronize(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    static const gb_signature signature = {"synchronize", {"device"}, 0, 1, false};
+    const gb_device *device = NULL;
+    if (parse_device_call(&signature, args, nargs, kwnames, &device) < 0 ||
+        GB_WITHOUT_GIL(gb_synchronize(device)) < 0) {
+        return NULL;
+    }
+    gb_run_cleanups();
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *trim(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    return GB_WITHOUT_GIL(gb_trim()) < 0 ? NULL : Py_NewRef(Py_None);
+    gb_run_cleanups();
+    const int result = GB_WITHOUT_GIL(gb_trim());
+    gb_run_cleanups();
+    return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *driver_summary(PyObject *module, PyObject *unused) {
@@ -79,6 +103,9 @@ PyMethodDef gb_device_functions[] = {
     {"set_device", GB_METHOD(set_device), GB_KEYWORDS,
      "set_device(device)\n--\n\nChoose this thread's default device, or with None withdraw the "
      "choice.\n\nThe current CUDA context is left alone."},
+    {"synchronize", GB_METHOD(synchronize), GB_KEYWORDS,
+     "synchronize(device=None)\n--\n\nWait for all work on a device, whoever queued it; by "
+     "default, on every one that is in use."},
     {"trim", trim, METH_NOARGS,
      "trim()\n--\n\nReturn released memory to the system.\n\nThis waits for a GPU if other code "
      "may still be using some of it."},

@@ -1,32 +1,36 @@
 // The calls that make a new Buffer.
 #include "python/module.h"
 
+#include "core/locate.h"
 #include "python/buffer_methods.h"
-#include "python/placement.h"
 #include "python/transfer_list.h"
 
 static gb_buffer *allocate_shaped(PyObject *shape, PyArray_Descr *dtype,
                                   const gb_arguments *given) {
     int64_t extents[GB_MAX_NDIM];
-    const int ndim = dtype ? gb_parse_integers(shape, "shape", extents) : -1;
-    return ndim < 0 ? NULL : gb_buffer_allocate(ndim, extents, dtype, given, NULL);
+    int ndim = dtype ? gb_parse_integers(shape, "shape", extents) : -1;
+    PyArray_Descr *items = ndim < 0 ? NULL : gb_unfold_subarrays(dtype, &ndim, extents);
+    return items ? gb_buffer_allocate(ndim, extents, items, given, GB_DEFAULT_LOCATION) : NULL;
 }
 
 // With `count` at 0 or more, that many of the operand, along a new first axis.
 static gb_buffer *allocate_like(PyObject *operand, Py_ssize_t count, PyArray_Descr *dtype,
-                                const gb_arguments *given, const gb_buffer *like) {
+                                const gb_arguments *given, gb_location fallback) {
     const gb_layout layout = gb_describe(operand).array.layout;
     const int stacked = count >= 0;
     int64_t shape[GB_MAX_NDIM + 1] = {count};
     for (int axis = 0; axis < layout.ndim; axis++) {
         shape[stacked + axis] = layout.shape[axis];
     }
-    return dtype ? gb_buffer_allocate(stacked + layout.ndim, shape, dtype, given, like) : NULL;
+    return dtype && gb_check_ndim(stacked + layout.ndim) == 0
+               ? gb_buffer_allocate(stacked + layout.ndim, shape, dtype, given, fallback)
+               : NULL;
 }
 
 // Takes over the reference to `buffer`, which may be NULL.
-static PyObject *filled_from(gb_buffer *buffer, PyObject *src) {
-    if (buffer && gb_transfer((PyObject *)buffer, src, NPY_UNSAFE_CASTING, GB_FRESH_DST) < 0) {
+static PyObject *filled_from(gb_buffer *buffer, PyObject *src, const gb_order *order) {
+    if (buffer &&
+        gb_transfer((PyObject *)buffer, src, NPY_UNSAFE_CASTING, GB_FRESH_DST, order) < 0) {
         Py_CLEAR(buffer);
     }
     return (PyObject *)buffer;
@@ -44,73 +48,80 @@ static PyArray_Descr *native_dtype_of(PyObject *operand) {
 
 // Leaves `out` NULL if no dtype was given.
 static int parse_optional_dtype(PyObject *given, PyArray_Descr **out) {
-    return gb_is_given(given) && !(*out = gb_parse_dtype(given)) ? -1 : 0;
+    return gb_is_given(given) && !(*out = gb_parse_item_dtype(given)) ? -1 : 0;
 }
 
-static gb_buffer *allocate_from_call(const gb_signature *signature, GB_CALL_PARAMETERS) {
-    gb_arguments given;
-    if (gb_parse(signature, args, nargs, kwnames, &given) < 0) {
+static gb_buffer *allocate_from_call(const gb_signature *signature, GB_CALL_PARAMETERS,
+                                     gb_placed_call *out) {
+    if (gb_parse_placed_call(signature, args, nargs, kwnames, out) < 0) {
         return NULL;
     }
-    GB_OWNED PyArray_Descr *dtype = gb_parse_dtype(given.named[1]);
-    return allocate_shaped(given.named[0], dtype, &given);
+    GB_OWNED PyArray_Descr *dtype = gb_parse_dtype(out->given.named[1]);
+    return allocate_shaped(out->given.named[0], dtype, &out->given);
 }
 
 static PyObject *empty(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"empty", {"shape", "dtype"}, 1, 2, true};
-    return (PyObject *)allocate_from_call(&signature, args, nargs, kwnames);
+    gb_placed_call parsed;
+    return (PyObject *)allocate_from_call(&signature, args, nargs, kwnames, &parsed);
 }
 
 static PyObject *zeros(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"zeros", {"shape", "dtype"}, 1, 2, true};
-    GB_OWNED PyObject *buffer = (PyObject *)allocate_from_call(&signature, args, nargs, kwnames);
+    gb_placed_call parsed;
+    GB_OWNED gb_buffer *buffer = allocate_from_call(&signature, args, nargs, kwnames, &parsed);
     if (!buffer) {
         return NULL;
     }
-    // One run over rows and padding alike, whatever the dtype.
-    gb_copy copy = {.allocations = {gb_describe(buffer).allocation, &gb_ordinary_memory}};
+    // One run of bytes over rows and padding alike, whatever the dtype.
     static const char zero = 0;
-    const gb_operand items = gb_describe(buffer);
-    if (gb_region_of(&items, &copy.loop)) {
-        const gb_range bytes = gb_loop_span(&copy.loop, GB_DST);
-        copy.loop = (gb_loop){{bytes.start, (uintptr_t)&zero},
-                              {GB_BYTES, GB_BYTES},
-                              bytes.size > 1,
-                              {{bytes.size, {1, 0}}}};
-    }
-    return gb_transfer_run(&copy) < 0 ? NULL : Py_NewRef(buffer);
+    static const int64_t one = 1;
+    const gb_range span = gb_buffer_access(buffer, true).range;
+    const gb_operand dst = {
+        {span.start, {1, 1, &span.size, &one}, GB_BYTES}, NULL, buffer->allocation};
+    const gb_operand src = {
+        {(uintptr_t)&zero, {.itemsize = 1}, GB_BYTES}, NULL, &gb_ordinary_memory};
+    gb_copy copy;
+    return gb_transfer_create(&dst, &src, &copy) < 0 || gb_transfer_run(&copy, &parsed.order) < 0
+               ? NULL
+               : Py_NewRef((PyObject *)buffer);
 }
 
 static PyObject *full(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"full", {"shape", "value", "dtype"}, 2, 3, true};
-    gb_arguments given;
+    gb_placed_call parsed;
     GB_OWNED PyArray_Descr *dtype = NULL;
-    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        parse_optional_dtype(given.named[2], &dtype) < 0) {
+    if (gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0 ||
+        parse_optional_dtype(parsed.given.named[2], &dtype) < 0) {
         return NULL;
     }
-    PyObject *value = given.named[1];
+    PyObject *value = parsed.given.named[1];
     GB_OWNED PyObject *src = NULL;
     if (dtype) {
-        src = gb_as_copyto_source(value, dtype, NPY_UNSAFE_CASTING);
+        src = gb_as_copyto_source(value, dtype, NPY_UNSAFE_CASTING, &parsed.order);
     } else {
-        src = PyBytes_Check(value) ? PyArray_FROM_O(value) : gb_as_array(value, NULL);
+        src =
+            PyBytes_Check(value) ? PyArray_FROM_O(value) : gb_as_array(value, NULL, &parsed.order);
         dtype = src ? dtype_of(src) : NULL;
     }
-    return src ? filled_from(allocate_shaped(given.named[0], dtype, &given), src) : NULL;
+    return src ? filled_from(allocate_shaped(parsed.given.named[0], dtype, &parsed.given), src,
+                             &parsed.order)
+               : NULL;
 }
 
 // The operand and the dtype of a call that takes those two. `own_dtype` gives the default.
-static PyObject *parse_model(const gb_arguments *given, PyArray_Descr *(*own_dtype)(PyObject *),
+static PyObject *parse_model(const gb_placed_call *parsed, PyArray_Descr *(*own_dtype)(PyObject *),
                              PyArray_Descr **out_dtype) {
-    PyObject *operand = parse_optional_dtype(given->named[1], out_dtype) < 0
+    GB_OWNED PyArray_Descr *wanted = NULL;
+    PyObject *operand = parse_optional_dtype(parsed->given.named[1], &wanted) < 0
                             ? NULL
-                            : gb_as_array(given->named[0], *out_dtype);
-    if (operand && !*out_dtype) {
-        *out_dtype = own_dtype(operand);
+                            : gb_as_array(parsed->given.named[0], wanted, &parsed->order);
+    if (operand) {
+        *out_dtype =
+            wanted ? gb_converted_dtype(wanted, gb_describe(operand).dtype) : own_dtype(operand);
     }
     return operand;
 }
@@ -118,35 +129,48 @@ static PyObject *parse_model(const gb_arguments *given, PyArray_Descr *(*own_dty
 static PyObject *empty_like(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"empty_like", {"obj", "dtype"}, 1, 2, true};
-    gb_arguments given;
+    gb_placed_call parsed;
     GB_OWNED PyArray_Descr *dtype = NULL;
-    GB_OWNED PyObject *model = gb_parse(&signature, args, nargs, kwnames, &given) < 0
+    GB_OWNED PyObject *model = gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
                                    ? NULL
-                                   : parse_model(&given, dtype_of, &dtype);
-    return model ? (PyObject *)allocate_like(model, -1, dtype, &given,
-                                             gb_is_buffer(model) ? (gb_buffer *)model : NULL)
-                 : NULL;
+                                   : parse_model(&parsed, dtype_of, &dtype);
+    if (!model) {
+        return NULL;
+    }
+    // Another library's array on a GPU says which GPU, but one on the host is like NumPy's.
+    const bool follows = gb_is_buffer(model) && (model == parsed.given.named[0] ||
+                                                 ((gb_buffer *)model)->kind == GB_DEVICE);
+    return (PyObject *)allocate_like(model, -1, dtype, &parsed.given,
+                                     follows ? gb_location_of((gb_buffer *)model)
+                                             : GB_DEFAULT_LOCATION);
 }
 
 static PyObject *from_numpy(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"from_numpy", {"array", "dtype"}, 1, 2, true};
-    gb_arguments given;
+    gb_placed_call parsed;
     GB_OWNED PyArray_Descr *dtype = NULL;
-    GB_OWNED PyObject *src = gb_parse(&signature, args, nargs, kwnames, &given) < 0
+    GB_OWNED PyObject *src = gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
                                  ? NULL
-                                 : parse_model(&given, native_dtype_of, &dtype);
-    return src ? filled_from(allocate_like(src, -1, dtype, &given, NULL), src) : NULL;
+                                 : parse_model(&parsed, native_dtype_of, &dtype);
+    return src ? filled_from(allocate_like(src, -1, dtype, &parsed.given, GB_DEFAULT_LOCATION), src,
+                             &parsed.order)
+               : NULL;
+}
+
+gb_buffer *gb_buffer_duplicate(gb_buffer *self, const gb_arguments *given, gb_location fallback,
+                               const gb_order *order) {
+    return (gb_buffer *)filled_from(
+        allocate_like((PyObject *)self, -1, self->dtype, given, fallback), (PyObject *)self, order);
 }
 
 PyObject *gb_buffer_copy(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"copy", {NULL}, 0, 0, true};
-    gb_arguments given;
-    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
-    }
-    return filled_from(allocate_like((PyObject *)self, -1, self->dtype, &given, self),
-                       (PyObject *)self);
+    gb_placed_call parsed;
+    return gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
+               ? NULL
+               : (PyObject *)gb_buffer_duplicate(self, &parsed.given, gb_location_of(self),
+                                                 &parsed.order);
 }
 
 static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) {
@@ -163,14 +187,14 @@ static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) 
 }
 
 // A new list of operands, not empty and all of one shape.
-static PyObject *operands_to_stack(PyObject *arrays) {
+static PyObject *operands_to_stack(PyObject *arrays, const gb_order *order) {
     GB_OWNED PyObject *operands = PySequence_List(arrays);
     if (operands && Py_SIZE(operands) == 0) {
         return PyErr_Format(PyExc_ValueError,
                             "arrays is empty: there must be at least one array to stack");
     }
     for (Py_ssize_t index = 0; operands && index < Py_SIZE(operands); index++) {
-        PyObject *operand = gb_as_array(PyList_GetItem(operands, index), NULL);
+        PyObject *operand = gb_as_array(PyList_GetItem(operands, index), NULL, order);
         if (!operand || PyList_SetItem(operands, index, operand) < 0 ||
             check_same_shape(PyList_GetItem(operands, 0), operand, index) < 0) {
             return NULL;
@@ -199,20 +223,29 @@ static PyArray_Descr *common_dtype(PyObject *operands) {
     return common;
 }
 
+static PyArray_Descr *stacked_dtype(PyObject *operands, PyObject *given) {
+    GB_OWNED PyArray_Descr *wanted = NULL;
+    if (parse_optional_dtype(given, &wanted) < 0 || (wanted && !PyDataType_ISDATETIME(wanted))) {
+        return (PyArray_Descr *)Py_XNewRef((PyObject *)wanted);
+    }
+    GB_OWNED PyArray_Descr *common = common_dtype(operands);
+    return common ? gb_converted_dtype(wanted ? wanted : common, common) : NULL;
+}
+
 static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"stack", {"arrays", "dtype"}, 1, 2, true};
-    gb_arguments given;
-    GB_OWNED PyObject *operands = gb_parse(&signature, args, nargs, kwnames, &given) < 0
-                                      ? NULL
-                                      : operands_to_stack(given.named[0]);
+    gb_placed_call parsed;
+    GB_OWNED PyObject *operands =
+        gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
+            ? NULL
+            : operands_to_stack(parsed.given.named[0], &parsed.order);
     if (!operands) {
         return NULL;
     }
-    GB_OWNED PyArray_Descr *dtype =
-        gb_is_given(given.named[1]) ? gb_parse_dtype(given.named[1]) : common_dtype(operands);
-    GB_OWNED gb_buffer *buffer =
-        allocate_like(PyList_GetItem(operands, 0), Py_SIZE(operands), dtype, &given, NULL);
+    GB_OWNED PyArray_Descr *dtype = stacked_dtype(operands, parsed.given.named[1]);
+    GB_OWNED gb_buffer *buffer = allocate_like(PyList_GetItem(operands, 0), Py_SIZE(operands),
+                                               dtype, &parsed.given, GB_DEFAULT_LOCATION);
     GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
     if (!buffer || gb_transfer_list_start(&list) < 0) {
         return NULL;
@@ -224,7 +257,7 @@ static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
             return NULL;
         }
     }
-    return gb_transfer_list_run(&list) < 0 ? NULL : Py_NewRef((PyObject *)buffer);
+    return gb_transfer_list_run(&list, &parsed.order) < 0 ? NULL : Py_NewRef((PyObject *)buffer);
 }
 
 PyMethodDef gb_factory_functions[] = {
@@ -241,7 +274,8 @@ PyMethodDef gb_factory_functions[] = {
      "align         a power of two up to 2 MiB; by default 512 if pitched, else 256\n"
      "align_offset  makes (ptr + align_offset) % align == 0\n"
      "label         a name for the Buffer and its views\n"
-     "shareable     take device memory from outside the pool, as CUDA IPC needs"},
+     "shareable     take device memory from outside the pool, as CUDA IPC needs\n"
+     "stream        the stream on which any values are written"},
     {"zeros", GB_METHOD(zeros), GB_KEYWORDS,
      "zeros(shape, dtype=None, **placement)\n--\n\nA new Buffer of zeros; of float64 by default. "
      "See empty for the placement."},

@@ -2,22 +2,13 @@
 #include "python/buffer_methods.h"
 
 #include "python/arguments.h"
+#include "python/ordering.h"
 #include "python/transfer.h"
 
 static void refuse_device_memory(PyObject *type) {
     PyErr_SetString(
         type,
         "the host cannot view a Buffer of kind 'device': use to_numpy() for a copy, or map()");
-}
-
-// Call this before the host is given the Buffer's address.
-static int open_to_host(const gb_buffer *self) {
-    const gb_gpu_set users = gb_users_of(self->allocation);
-    if (users != 0 && GB_WITHOUT_GIL(gb_wait_for_gpus(users)) < 0) {
-        return -1;
-    }
-    gb_expose(self->allocation);
-    return 0;
 }
 
 static PyObject *array_over(gb_buffer *self, bool writable) {
@@ -32,7 +23,7 @@ static PyObject *array_over(gb_buffer *self, bool writable) {
 }
 
 PyObject *gb_buffer_host_view(gb_buffer *self, bool writable) {
-    return open_to_host(self) < 0 ? NULL : array_over(self, writable);
+    return gb_buffer_lend_to_host(self, writable) < 0 ? NULL : array_over(self, writable);
 }
 
 // The format that NumPy gives the items, as bytes. numpy.asarray tries the buffer protocol before
@@ -93,7 +84,8 @@ int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
         return -1;
     }
     GB_OWNED PyObject *format = NULL;
-    if ((asks_for(flags, PyBUF_FORMAT) && !(format = format_of(self))) || open_to_host(self) < 0) {
+    if ((asks_for(flags, PyBUF_FORMAT) && !(format = format_of(self))) ||
+        gb_buffer_lend_to_host(self, !self->readonly) < 0) {
         return -1;
     }
     const Py_ssize_t itemsize = PyDataType_ELSIZE(self->dtype);
@@ -119,15 +111,18 @@ void gb_buffer_end_export(gb_buffer *self, Py_buffer *view) {
     Py_XDECREF((PyObject *)view->internal);
 }
 
-PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype) {
+PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype, const gb_order *order) {
     GB_OWNED PyObject *array = gb_new_array(self->ndim, self->shape_and_strides, dtype);
-    return array && gb_transfer(array, (PyObject *)self, NPY_UNSAFE_CASTING, GB_FRESH_DST) == 0
+    return array && gb_transfer(array, (PyObject *)self, NPY_UNSAFE_CASTING, GB_FRESH_DST, order) ==
+                        0
                ? Py_NewRef(array)
                : NULL;
 }
 
 static PyArray_Descr *dtype_or_own(const gb_buffer *self, PyObject *given) {
-    return gb_parse_dtype(gb_is_given(given) ? given : (PyObject *)self->dtype);
+    GB_OWNED PyArray_Descr *wanted =
+        gb_parse_item_dtype(gb_is_given(given) ? given : (PyObject *)self->dtype);
+    return wanted ? gb_converted_dtype(wanted, self->dtype) : NULL;
 }
 
 PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
@@ -145,8 +140,8 @@ PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
         return NULL;
     }
     // NumPy makes any conversion, since it may ask for dtypes that a Buffer cannot hold.
-    GB_OWNED PyObject *array =
-        copies ? gb_buffer_download(self, self->dtype) : gb_buffer_host_view(self, !self->readonly);
+    GB_OWNED PyObject *array = copies ? gb_buffer_download(self, self->dtype, &gb_default_order)
+                                      : gb_buffer_host_view(self, !self->readonly);
     PyArray_Descr *dtype = NULL;
     if (!array || !PyArray_DescrConverter2(given.named[0] ? given.named[0] : Py_None, &dtype)) {
         return NULL;
@@ -156,11 +151,12 @@ PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
                            NPY_ARRAY_FORCECAST | (forbids_copy ? NPY_ARRAY_ENSURENOCOPY : 0), NULL);
 }
 
-static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype) {
+static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype,
+                         const gb_order *order) {
     if (!PyArray_Check(out)) {
         return gb_py_wrong_type(PyExc_TypeError, "out must be a NumPy array", out);
     }
-    GB_OWNED PyObject *dst = gb_as_destination(out, "out");
+    GB_OWNED PyObject *dst = gb_as_destination(out, "out", order);
     if (!dst) {
         return -1;
     }
@@ -177,13 +173,15 @@ static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype) {
                      gb_shape_to_text(self->ndim, self->shape_and_strides).text);
         return -1;
     }
-    return gb_transfer(dst, (PyObject *)self, NPY_SAME_KIND_CASTING, GB_EXISTING_DST);
+    return gb_transfer(dst, (PyObject *)self, NPY_SAME_KIND_CASTING, GB_EXISTING_DST, order);
 }
 
 PyObject *gb_buffer_to_numpy(gb_buffer *self, GB_CALL_PARAMETERS) {
-    static const gb_signature signature = {"to_numpy", {"out", "dtype"}, 0, 1, false};
+    static const gb_signature signature = {"to_numpy", {"out", "dtype", "stream"}, 0, 1, false};
     gb_arguments given;
-    GB_OWNED PyArray_Descr *dtype = gb_parse(&signature, args, nargs, kwnames, &given) < 0
+    gb_order order = {0};
+    GB_OWNED PyArray_Descr *dtype = gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
+                                            gb_parse_stream(given.named[2], &order) < 0
                                         ? NULL
                                         : dtype_or_own(self, given.named[1]);
     if (!dtype) {
@@ -191,9 +189,9 @@ PyObject *gb_buffer_to_numpy(gb_buffer *self, GB_CALL_PARAMETERS) {
     }
     PyObject *out = given.named[0];
     if (!gb_is_given(out)) {
-        return gb_buffer_download(self, dtype);
+        return gb_buffer_download(self, dtype, &order);
     }
-    return download_into(self, out, gb_is_given(given.named[1]) ? dtype : NULL) < 0
+    return download_into(self, out, gb_is_given(given.named[1]) ? dtype : NULL, &order) < 0
                ? NULL
                : Py_NewRef(out);
 }
@@ -203,7 +201,7 @@ static PyObject *download_only_item(gb_buffer *self, const char *purpose) {
         return PyErr_Format(PyExc_ValueError, "%s needs a Buffer of size 1, not %zd", purpose,
                             gb_buffer_size(self));
     }
-    return gb_buffer_download(self, self->dtype);
+    return gb_buffer_download(self, self->dtype, &gb_default_order);
 }
 
 PyObject *gb_buffer_item(gb_buffer *self, PyObject *unused) {
@@ -216,4 +214,23 @@ PyObject *gb_buffer_item(gb_buffer *self, PyObject *unused) {
 int gb_buffer_truth(gb_buffer *self) {
     GB_OWNED PyObject *array = download_only_item(self, "a truth value");
     return array ? PyObject_IsTrue(array) : -1;
+}
+
+// Without these, int and float would parse the bytes of the buffer protocol as text.
+static PyObject *convert_only_item(gb_buffer *self, PyTypeObject *type) {
+    GB_OWNED PyObject *item = gb_buffer_item(self, NULL);
+    return item ? PyObject_CallFunctionObjArgs((PyObject *)type, item, NULL) : NULL;
+}
+
+PyObject *gb_buffer_int(gb_buffer *self) {
+    return convert_only_item(self, &PyLong_Type);
+}
+
+PyObject *gb_buffer_float(gb_buffer *self) {
+    return convert_only_item(self, &PyFloat_Type);
+}
+
+PyObject *gb_buffer_complex(gb_buffer *self, PyObject *unused) {
+    (void)unused;
+    return convert_only_item(self, &PyComplex_Type);
 }

@@ -1,9 +1,7 @@
 // Hints about managed memory. They cover a view's whole span, from its first byte to its last.
 #include "python/buffer_methods.h"
 
-#include "core/order.h"
 #include "python/arguments.h"
-#include "python/operand.h"
 
 // The device that a hint is about. An empty Buffer gives a span of size 0.
 static const gb_device *prepare_hint(gb_buffer *self, const char *call, PyObject *device,
@@ -11,14 +9,14 @@ static const gb_device *prepare_hint(gb_buffer *self, const char *call, PyObject
     if (gb_require_kind(self, call, GB_MANAGED, GB_MANAGED) < 0) {
         return NULL;
     }
-    const gb_operand items = gb_describe((PyObject *)self);
-    gb_loop region;
-    *out_span = gb_region_of(&items, &region) ? gb_loop_span(&region, GB_DST) : (gb_range){0};
+    *out_span = gb_buffer_access(self, false).range;
     return gb_is_given(device) ? gb_parse_device(device) : self->allocation->device;
 }
 
-static gb_status prefetch(const gb_allocation *allocation, gb_range span, const gb_device *to) {
-    GB_TRY(gb_wait_for_gpus(gb_users_of(allocation)));
+static gb_status prefetch(gb_allocation *allocation, gb_range span, const gb_device *to) {
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_TRY(gb_claim_add(&claim, (gb_access){span, false, allocation}, NULL));
+    GB_TRY(gb_order_wait(&gb_default_order, &claim));
     return allocation->device->backend->prefetch(allocation->device, span, to);
 }
 

@@ -24,7 +24,7 @@ int gb_check_not_mapped(const gb_operand *dst) {
         return 0;
     }
     const mapping *other = NULL;
-    LIST_FOREACH(other, &open_for_writing, link) {
+    LIST_FOREACH (other, &open_for_writing, link) {
         const gb_operand lent = gb_describe((PyObject *)other->buffer);
         gb_loop region;
         if (gb_region_of(&lent, &region) && gb_sides_overlap(&written, GB_DST, &region, GB_DST)) {
@@ -54,10 +54,11 @@ static int make_array(mapping *self) {
     if (self->buffer->kind != GB_DEVICE) {
         self->array = gb_buffer_host_view(self->buffer, self->writes);
     } else if (self->writes) {
-        self->staging = gb_buffer_download(self->buffer, self->buffer->dtype);
+        self->staging = gb_buffer_download(self->buffer, self->buffer->dtype, &gb_default_order);
         self->array =
             self->staging ? PyArray_View((PyArrayObject *)self->staging, NULL, NULL) : NULL;
-    } else if ((self->array = gb_buffer_download(self->buffer, self->buffer->dtype))) {
+    } else if ((self->array =
+                    gb_buffer_download(self->buffer, self->buffer->dtype, &gb_default_order))) {
         PyArray_CLEARFLAGS((PyArrayObject *)self->array, NPY_ARRAY_WRITEABLE);
     }
     return self->array ? 0 : -1;
@@ -90,7 +91,8 @@ static int write_back(const mapping *self) {
     const gb_operand src = gb_describe(staging);
     gb_copy copy;
     PyArray_CLEARFLAGS((PyArrayObject *)staging, NPY_ARRAY_WRITEABLE);
-    return gb_transfer_create(&dst, &src, &copy) < 0 ? -1 : gb_transfer_run(&copy);
+    return gb_transfer_create(&dst, &src, &copy) < 0 ? -1
+                                                     : gb_transfer_run(&copy, &gb_default_order);
 }
 
 static PyObject *leave(mapping *self, PyObject *args) {
@@ -119,13 +121,9 @@ int gb_py_create_mapping_type(void) {
         {0},
     };
     static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
-    static PyType_Spec spec = {
-        .name = "gpubuf._core.Mapping",
-        .basicsize = sizeof(mapping),
-        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-        .slots = slots,
-    };
-    mapping_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    const PyType_Spec spec = {"gpubuf._core.Mapping", sizeof(mapping), 0,
+                              Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    mapping_type = gb_py_create_type(NULL, spec);
     return mapping_type ? 0 : -1;
 }
 
@@ -143,9 +141,9 @@ PyObject *gb_buffer_map(gb_buffer *self, GB_CALL_PARAMETERS) {
     if (mode < 0) {
         return NULL;
     }
-    GB_OWNED PyObject *buffer = mode == READ_WRITE
-                                    ? gb_as_destination((PyObject *)self, "the Buffer")
-                                    : Py_NewRef((PyObject *)self);
+    GB_OWNED PyObject *buffer =
+        mode == READ_WRITE ? gb_as_destination((PyObject *)self, "the Buffer", &gb_default_order)
+                           : Py_NewRef((PyObject *)self);
     mapping *result = buffer ? (mapping *)PyType_GenericAlloc(mapping_type, 0) : NULL;
     if (result) {
         result->buffer = (gb_buffer *)Py_NewRef(buffer);

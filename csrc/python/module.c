@@ -2,6 +2,8 @@
 #include "python/module.h"
 
 #include "python/buffer.h"
+#include "python/courier.h"
+#include "python/ordering.h"
 
 // The core's state belongs to the process, so the module's does too: it has one instance.
 static PyModuleDef definition = {
@@ -18,7 +20,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     }
     GB_OWNED PyObject *module = PyModule_Create(&definition);
     if (!module || gb_py_add_errors(module) < 0 || gb_py_add_buffer_type(module) < 0 ||
-        gb_py_add_device_info_type(module) < 0 ||
+        gb_py_add_device_info_type(module) < 0 || gb_py_add_stream_types(module) < 0 ||
+        gb_py_add_future_type(module) < 0 || gb_py_register_exit() < 0 ||
+        PyModule_AddFunctions(module, gb_wrapping_functions) < 0 ||
         PyModule_AddFunctions(module, gb_factory_functions) < 0 ||
         PyModule_AddFunctions(module, gb_copy_functions) < 0 ||
         PyModule_AddFunctions(module, gb_device_functions) < 0) {

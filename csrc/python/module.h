@@ -6,5 +6,6 @@
 extern PyMethodDef gb_factory_functions[];
 extern PyMethodDef gb_copy_functions[];
 extern PyMethodDef gb_device_functions[];
+extern PyMethodDef gb_wrapping_functions[];
 
 int gb_py_add_device_info_type(PyObject *module);

@@ -1,7 +1,9 @@
 // Copies that need NumPy's knowledge of dtypes. The data passes through it in bounded chunks.
 #include "python/transfer.h"
 
+#include "core/locate.h"
 #include "core/overlap.h"
+#include "python/courier.h"
 
 #define CHUNK_BYTES (4 * GB_MIB)
 
@@ -33,7 +35,8 @@ static int copy_bytes(gb_operand dst, gb_operand src, int64_t begin, int64_t end
     src.array.address += begin;
     dst.array.layout.itemsize = src.array.layout.itemsize = end - begin;
     gb_copy copy;
-    return gb_transfer_create(&dst, &src, &copy) < 0 ? -1 : gb_transfer_run(&copy);
+    return gb_transfer_create(&dst, &src, &copy) < 0 ? -1
+                                                     : GB_WITHOUT_GIL(gb_copy_run_unordered(&copy));
 }
 
 // A gap may hold the fields that a view of some others leaves out.
@@ -132,23 +135,72 @@ static bool overlap(const gb_operand *a, const gb_operand *b) {
            gb_sides_overlap(&a_region, GB_DST, &b_region, GB_DST);
 }
 
-// A view that no other code can reach, and so reshape while the chunks are copied.
-static PyObject *private_view(PyObject *operand) {
-    return gb_is_buffer(operand) ? Py_NewRef(operand)
-                                 : PyArray_View((PyArrayObject *)operand, NULL, &PyArray_Type);
-}
-
-int gb_transfer_with_numpy(PyObject *dst, PyObject *src) {
-    GB_OWNED PyObject *dst_view = private_view(dst);
-    GB_OWNED PyObject *src_view = dst_view ? private_view(src) : NULL;
-    if (!src_view) {
-        return -1;
-    }
-    const gb_operand to = gb_describe(dst_view);
-    const gb_operand from = gb_describe(src_view);
+// The caller has waited for all that the copy has to follow.
+static int copy_buffers(gb_buffer *dst, gb_buffer *src) {
+    const gb_operand to = gb_describe((PyObject *)dst);
+    const gb_operand from = gb_describe((PyObject *)src);
     if (!overlap(&to, &from)) {
         return copy_apart(to, from);
     }
     GB_OWNED PyObject *temporary = snapshot(&from);
     return temporary ? copy_apart(to, describe_temporary(temporary)) : -1;
+}
+
+// Waits, or with a request starts that as a task.
+static gb_status follow_order(const gb_buffer *dst, const gb_buffer *src, const gb_order *order,
+                              const gb_task_request *request, gb_work **out) {
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_TRY(gb_claim_add(&claim, gb_buffer_access(dst, true), NULL));
+    GB_TRY(gb_claim_add(&claim, gb_buffer_access(src, false), NULL));
+    return request ? gb_order_defer(order, &claim, request, out) : gb_order_wait(order, &claim);
+}
+
+int gb_transfer_with_numpy(PyObject *dst, PyObject *src, const gb_order *order) {
+    // Unlike arrays, Buffers cannot be reshaped by other code while the chunks are copied.
+    GB_OWNED gb_buffer *to = gb_buffer_of(dst);
+    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : NULL;
+    return !from || GB_WITHOUT_GIL(follow_order(to, from, order, NULL, NULL)) < 0
+               ? -1
+               : copy_buffers(to, from);
+}
+
+// Gives the current exception to the task's Future, and its gist to the calls that come after that.
+static gb_status record_exception(PyObject *errors) {
+    gb_status status = GB_BAD_VALUE;
+    if (PyErr_ExceptionMatches(PyExc_MemoryError) || PyErr_ExceptionMatches(gb_device_error)) {
+        status = PyErr_ExceptionMatches(gb_device_error) ? GB_DEVICE_FAILED : GB_OUT_OF_MEMORY;
+    }
+    GB_OWNED PyObject *error = gb_py_take_error();
+    GB_OWNED PyObject *text = PyList_Append(errors, error) < 0 ? NULL : PyObject_Str(error);
+    const char *message = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    PyErr_Clear();
+    return GB_FAIL(status, "%s", message ? message : "NumPy could not convert the values");
+}
+
+// The context is a reference to a tuple of dst, src and the errors.
+static gb_status run_task(void *context, gb_status so_far) {
+    PyObject *job = *(PyObject **)context;
+    PyGILState_STATE state;
+    if (!gb_enter_python(&state)) {
+        return GB_FAIL(GB_DEVICE_FAILED, "the interpreter exited before the copy could start");
+    }
+    gb_status status = so_far;
+    if (status == GB_OK && copy_buffers((gb_buffer *)PyTuple_GetItem(job, 0),
+                                        (gb_buffer *)PyTuple_GetItem(job, 1)) < 0) {
+        status = record_exception(PyTuple_GetItem(job, 2));
+    }
+    Py_DECREF(job);
+    gb_leave_python(state);
+    return status;
+}
+
+int gb_start_transfer_with_numpy(gb_buffer *dst, gb_buffer *src, const gb_order *order,
+                                 PyObject *errors, gb_work **out) {
+    PyObject *job = PyTuple_Pack(3, dst, src, errors);
+    const gb_task_request request = {run_task, (void *)&job, sizeof(PyObject *), false};
+    if (!job || GB_WITHOUT_GIL(follow_order(dst, src, order, &request, out)) < 0) {
+        Py_XDECREF(job);
+        return -1;
+    }
+    return 0;
 }

@@ -37,31 +37,48 @@ static bool is_scalar(PyObject *object, PyArray_Descr *dtype) {
     return PyArray_IsAnyScalar(object);
 }
 
-PyObject *gb_as_array(PyObject *object, PyArray_Descr *dtype) {
-    if (gb_is_buffer(object)) {
-        return Py_NewRef(object);
+// Returns 1 and an operand if the object has memory to share, and otherwise 0.
+static int find_memory(PyObject *object, PyArray_Descr *dtype, const gb_order *order,
+                       gb_import_purpose purpose, PyObject **out) {
+    if (gb_is_buffer(object) || PyArray_Check(object)) {
+        *out = gb_is_buffer(object) || check_array(object) == 0 ? Py_NewRef(object) : NULL;
+        return *out ? 1 : -1;
     }
-    if (PyArray_Check(object)) {
-        return check_array(object) < 0 ? NULL : Py_NewRef(object);
+    if (is_scalar(object, dtype) || PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+        return 0;
     }
-    if (is_scalar(object, dtype) || !PyObject_CheckBuffer(object)) {
-        return to_array(object, dtype);
+    const int imported = gb_import(object, order, purpose, (gb_buffer **)out);
+    if (imported != 0 || !PyObject_CheckBuffer(object)) {
+        return imported;
     }
     GB_OWNED PyObject *memory = PyMemoryView_FromObject(object);
-    return memory ? to_array(memory, NULL) : NULL;
+    *out = memory ? to_array(memory, NULL) : NULL;
+    return *out ? 1 : -1;
 }
 
-PyObject *gb_as_destination(PyObject *object, const char *name) {
-    if (!gb_is_buffer(object) && !PyArray_Check(object) &&
-        (!PyObject_CheckBuffer(object) || is_scalar(object, NULL))) {
+PyObject *gb_as_array(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
+    PyObject *operand = NULL;
+    return find_memory(object, dtype, order, GB_FOR_ONE_CALL, &operand) == 0
+               ? to_array(object, dtype)
+               : operand;
+}
+
+PyObject *gb_as_shared(PyObject *object, const char *name, const gb_order *order,
+                       gb_import_purpose purpose) {
+    PyObject *operand = NULL;
+    if (find_memory(object, NULL, order, purpose, &operand) == 0) {
         char expected[GB_MESSAGE_BYTES];
         PyOS_snprintf(expected, sizeof expected,
-                      "%s must be a Buffer, a NumPy array or an object with the buffer protocol",
+                      "%s must be a Buffer, a NumPy array, or an object with DLPack, "
+                      "__cuda_array_interface__ or the buffer protocol",
                       name);
         gb_py_wrong_type(PyExc_TypeError, expected, object);
-        return NULL;
     }
-    GB_OWNED PyObject *operand = gb_as_array(object, NULL);
+    return operand;
+}
+
+PyObject *gb_as_destination(PyObject *object, const char *name, const gb_order *order) {
+    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_FOR_ONE_CALL);
     if (!operand) {
         return NULL;
     }
@@ -78,9 +95,10 @@ static PyObject *new_scalar(PyArray_Descr *dtype) {
     return PyArray_Zeros(0, NULL, (PyArray_Descr *)Py_NewRef((PyObject *)dtype), 0);
 }
 
-PyObject *gb_as_copyto_source(PyObject *object, PyArray_Descr *dtype, NPY_CASTING casting) {
+PyObject *gb_as_copyto_source(PyObject *object, PyArray_Descr *dtype, NPY_CASTING casting,
+                              const gb_order *order) {
     if (gb_is_buffer(object) || PyArray_CheckExact(object) || !is_scalar(object, dtype)) {
-        return gb_as_array(object, NULL);
+        return gb_as_array(object, NULL, order);
     }
     GB_OWNED PyObject *copyto = gb_py_import("numpy", "copyto");
     GB_OWNED PyObject *scalar = copyto ? new_scalar(dtype) : NULL;
@@ -90,18 +108,20 @@ PyObject *gb_as_copyto_source(PyObject *object, PyArray_Descr *dtype, NPY_CASTIN
     return done ? Py_NewRef(scalar) : NULL;
 }
 
-PyObject *gb_as_assigned_value(PyObject *object, PyArray_Descr *dtype) {
+PyObject *gb_as_assigned_value(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
     if (!is_scalar(object, dtype)) {
-        return gb_as_array(object, dtype);
+        return gb_as_array(object, dtype, order);
     }
     GB_OWNED PyObject *scalar = new_scalar(dtype);
     return scalar && PyObject_SetItem(scalar, Py_Ellipsis, object) == 0 ? Py_NewRef(scalar) : NULL;
 }
 
-PyObject *gb_as_fill_value(PyObject *object, PyArray_Descr *dtype) {
-    if (gb_is_buffer(object) || PyArray_Check(object)) {
-        const int ndim = gb_describe(object).array.layout.ndim;
-        return ndim == 0 ? gb_as_array(object, NULL)
+PyObject *gb_as_fill_value(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
+    GB_OWNED PyObject *operand = NULL;
+    if (!PyBytes_Check(object) &&
+        find_memory(object, dtype, order, GB_FOR_ONE_CALL, &operand) != 0) {
+        const int ndim = operand ? gb_describe(operand).array.layout.ndim : 0;
+        return ndim == 0 ? Py_XNewRef(operand)
                          : PyErr_Format(PyExc_ValueError, "value must be a scalar, but has %d axes",
                                         ndim);
     }

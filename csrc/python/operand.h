@@ -1,23 +1,24 @@
 // The two sides of a copy: from any object to a Buffer or a NumPy array, and from that to the core.
 #pragma once
 
-#include "python/buffer.h"
-
-#include "core/loop.h"
+#include "python/importing.h"
 
 // Each of these returns a new reference to an operand: a Buffer or an array, of a supported dtype.
+// The order is that of the call which will use it.
 
-// It can be written to, and is the object's own memory.
-PyObject *gb_as_destination(PyObject *, const char *name);
+// It is the object's own memory.
+PyObject *gb_as_shared(PyObject *, const char *name, const gb_order *, gb_import_purpose);
+// The same, and it can be written to.
+PyObject *gb_as_destination(PyObject *, const char *name, const gb_order *);
 
 // What numpy.asarray would make of the object. `dtype` may be NULL, and only applies to Python
 // values: arrays keep their own, for the copy to convert.
-PyObject *gb_as_array(PyObject *, PyArray_Descr *dtype);
+PyObject *gb_as_array(PyObject *, PyArray_Descr *dtype, const gb_order *);
 
-// What numpy.copyto, or assignment, would read for a destination of `dtype`.
-PyObject *gb_as_copyto_source(PyObject *, PyArray_Descr *dtype, NPY_CASTING);
-PyObject *gb_as_assigned_value(PyObject *, PyArray_Descr *dtype);
-PyObject *gb_as_fill_value(PyObject *, PyArray_Descr *dtype);
+// What numpy.copyto, assignment or ndarray.fill would read for a destination of `dtype`.
+PyObject *gb_as_copyto_source(PyObject *, PyArray_Descr *dtype, NPY_CASTING, const gb_order *);
+PyObject *gb_as_assigned_value(PyObject *, PyArray_Descr *dtype, const gb_order *);
+PyObject *gb_as_fill_value(PyObject *, PyArray_Descr *dtype, const gb_order *);
 
 extern const char *const gb_casting_names[NPY_UNSAFE_CASTING + 1];
 

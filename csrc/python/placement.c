@@ -1,17 +1,38 @@
 #include "python/placement.h"
 
 #include "core/devices.h"
+#include "python/ordering.h"
 
-enum { KIND, DEVICE, ORDER, PITCHED, PITCH, PITCH_AXIS, ALIGN, ALIGN_OFFSET, LABEL, SHAREABLE };
+enum {
+    KIND,
+    DEVICE,
+    ORDER,
+    PITCHED,
+    PITCH,
+    PITCH_AXIS,
+    ALIGN,
+    ALIGN_OFFSET,
+    LABEL,
+    SHAREABLE,
+    STREAM
+};
 enum { DEFAULT_ALIGN = 256, DEFAULT_PITCHED_ALIGN = 512 };
 
 const char *const gb_placement_keywords[GB_PLACEMENT_KEYWORDS] = {
-    [KIND] = "kind",   [DEVICE] = "device",
-    [ORDER] = "order", [PITCHED] = "pitched",
-    [PITCH] = "pitch", [PITCH_AXIS] = "pitch_axis",
-    [ALIGN] = "align", [ALIGN_OFFSET] = "align_offset",
-    [LABEL] = "label", [SHAREABLE] = "shareable",
+    [KIND] = "kind",     [DEVICE] = "device",
+    [ORDER] = "order",   [PITCHED] = "pitched",
+    [PITCH] = "pitch",   [PITCH_AXIS] = "pitch_axis",
+    [ALIGN] = "align",   [ALIGN_OFFSET] = "align_offset",
+    [LABEL] = "label",   [SHAREABLE] = "shareable",
+    [STREAM] = "stream",
 };
+
+int gb_parse_placed_call(const gb_signature *signature, GB_CALL_PARAMETERS, gb_placed_call *out) {
+    out->order = gb_default_order;
+    return gb_parse(signature, args, nargs, kwnames, &out->given) < 0
+               ? -1
+               : gb_parse_stream(out->given.placement[STREAM], &out->order);
+}
 
 // Each of these leaves `out` alone if the keyword was not given.
 
@@ -65,33 +86,25 @@ static int parse_layout(PyObject *const *given, int ndim, gb_layout_request *out
     return out->pitch_axis < 0 ? -1 : 0;
 }
 
-static const gb_device *find_device(PyObject *given, gb_kind kind, const gb_buffer *like) {
-    const gb_device *device = gb_is_given(given) ? gb_parse_device(given) : gb_cpu();
-    if (gb_is_given(given) || kind == GB_HOST) {
-        return device && kind == GB_HOST ? gb_cpu() : device;
+static const gb_device *find_device(PyObject *given, gb_kind kind, gb_location fallback) {
+    if (kind == GB_HOST) {
+        return !gb_is_given(given) || gb_parse_device(given) ? gb_cpu() : NULL;
     }
-    if (like && like->kind != GB_HOST) {
-        return gb_py_check(gb_device_check(like->allocation->device)) < 0
-                   ? NULL
-                   : like->allocation->device;
+    if (gb_is_given(given) || !fallback.device || fallback.kind == GB_HOST) {
+        return gb_parse_device_or_default(given);
     }
-    // Only the first call can start the driver, which takes long enough to need the GIL released.
-    static bool warm;
-    const int result =
-        warm ? gb_py_check(gb_default_device(&device)) : GB_WITHOUT_GIL(gb_default_device(&device));
-    warm = result == 0;
-    return result < 0 ? NULL : device;
+    return gb_py_check(gb_device_check(fallback.device)) < 0 ? NULL : fallback.device;
 }
 
-static int parse_memory(PyObject *const *given, const gb_buffer *like, gb_allocation_request *out) {
-    int kind = like ? (int)like->kind : GB_DEVICE;
+static int parse_memory(PyObject *const *given, gb_location fallback, gb_allocation_request *out) {
+    int kind = (int)fallback.kind;
     *out = (gb_allocation_request){0};
     if (parse_choice(given, KIND, gb_kind_names, GB_KIND_COUNT, &kind) < 0 ||
         parse_flag(given, SHAREABLE, &out->shareable) < 0) {
         return -1;
     }
     out->kind = (gb_kind)kind;
-    out->device = find_device(given[DEVICE], out->kind, like);
+    out->device = find_device(given[DEVICE], out->kind, fallback);
     if (out->device && !gb_device_offers(out->device, out->kind)) {
         PyErr_Format(gb_device_error, "%s does not support %s memory", out->device->id,
                      gb_kind_names[kind]);
@@ -116,29 +129,8 @@ static gb_allocation *allocate_aligned(gb_allocation_request request, const gb_n
     return allocation;
 }
 
-// As in NumPy, the shape of a subarray dtype becomes the array's last axes.
-// NOLINTNEXTLINE(misc-no-recursion): each level adds an axis
-static gb_buffer *allocate_subarrays(int ndim, const int64_t *shape, PyArray_Descr *dtype,
-                                     const gb_arguments *arguments, const gb_buffer *like) {
-    const PyArray_ArrayDescr *subarray = PyDataType_SUBARRAY(dtype);
-    int64_t whole[2 * GB_MAX_NDIM];
-    memcpy(whole, shape, ndim * sizeof *whole);
-    const int more = gb_parse_integers(subarray->shape, "the dtype's shape", whole + ndim);
-    return more < 0 ? NULL
-                    : gb_buffer_allocate(ndim + more, whole, subarray->base, arguments, like);
-}
-
-// NOLINTNEXTLINE(misc-no-recursion)
 gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dtype,
-                              const gb_arguments *arguments, const gb_buffer *like) {
-    if (ndim > GB_MAX_NDIM) {
-        PyErr_Format(PyExc_ValueError, "the shape has %d axes, but a Buffer has at most %d", ndim,
-                     GB_MAX_NDIM);
-        return NULL;
-    }
-    if (PyDataType_HASSUBARRAY(dtype)) {
-        return allocate_subarrays(ndim, shape, dtype, arguments, like);
-    }
+                              const gb_arguments *arguments, gb_location fallback) {
     PyObject *const *given = arguments->placement;
     if (gb_is_given(given[LABEL]) && !PyUnicode_Check(given[LABEL])) {
         gb_py_wrong_type(PyExc_TypeError, "label must be a string", given[LABEL]);
@@ -150,7 +142,7 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
     if (parse_layout(given, ndim, &wanted) < 0 ||
         gb_py_check(gb_layout_create(ndim, shape, PyDataType_ELSIZE(dtype),
                                      PyDataType_ALIGNMENT(dtype), &wanted, &layout)) < 0 ||
-        parse_memory(given, like, &request) < 0) {
+        parse_memory(given, fallback, &request) < 0) {
         return NULL;
     }
     GB_OWNED gb_buffer *buffer = gb_buffer_create(ndim, shape, layout.strides, dtype);

@@ -6,7 +6,26 @@
 
 extern const char *const gb_placement_keywords[GB_PLACEMENT_KEYWORDS];
 
-// A new Buffer with undefined contents. Its kind and device default to those of `like`, if not
-// NULL.
+// Where a Buffer is, or goes unless the keywords say otherwise.
+typedef struct {
+    gb_kind kind;
+    const gb_device *device; // NULL for the default device
+} gb_location;
+
+#define GB_DEFAULT_LOCATION ((gb_location){GB_DEVICE, NULL})
+
+GB_INLINE gb_location gb_location_of(const gb_buffer *buffer) {
+    return (gb_location){buffer->kind, buffer->allocation->device};
+}
+
+// A call that takes the placement keywords, with the order that its `stream` asks for.
+typedef struct {
+    gb_arguments given;
+    gb_order order;
+} gb_placed_call;
+
+int gb_parse_placed_call(const gb_signature *, GB_CALL_PARAMETERS, gb_placed_call *out);
+
+// A new Buffer with undefined contents.
 gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *, const gb_arguments *,
-                              const gb_buffer *like);
+                              gb_location);

@@ -1,13 +1,10 @@
 #include "python/transfer.h"
 
-static bool is_bfloat16(PyArray_Descr *dtype) {
-    GB_OWNED PyObject *name = PyType_GetName(dtype->typeobj);
-    if (!name) {
-        PyErr_Clear(); // NumPy converts it instead
-    }
-    return name && PyUnicode_CompareWithASCIIString(name, "bfloat16") == 0 &&
-           PyDataType_ELSIZE(dtype) == 2;
-}
+#include "core/locate.h"
+#include "core/submit.h"
+#include "python/courier.h"
+#include "python/dtypes.h"
+#include "python/ordering.h"
 
 // False for a dtype that the core cannot convert.
 static bool find_type(PyArray_Descr *dtype, gb_type *out) {
@@ -18,8 +15,8 @@ static bool find_type(PyArray_Descr *dtype, gb_type *out) {
         [GB_COMPLEX64] = 'c', [GB_COMPLEX128] = 'c',
     };
     *out = (gb_type){GB_BFLOAT16, PyDataType_ISBYTESWAPPED(dtype)};
-    if (dtype->type_num < 0 || dtype->type_num >= NPY_NTYPES_LEGACY) {
-        return is_bfloat16(dtype);
+    if (!gb_is_builtin(dtype)) {
+        return gb_is_ml_dtype(dtype, "bfloat16") && PyDataType_ELSIZE(dtype) == 2;
     }
     for (int number = 0; number < GB_COUNT_OF(kinds); number++) {
         if (kinds[number] == dtype->kind && gb_number_size(number) == PyDataType_ELSIZE(dtype)) {
@@ -81,16 +78,56 @@ int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_ds
     return numbers || (same && !gaps) || gb_loop_items(&out->loop) == 0;
 }
 
-int gb_transfer_run(gb_copy *copy) {
-    return gb_copy_is_brief(copy) ? gb_py_check(gb_copy_run(copy))
-                                  : GB_WITHOUT_GIL(gb_copy_run(copy));
+int gb_transfer_run(gb_copy *copy, const gb_order *order) {
+    if (gb_copy_is_brief(copy) && !gb_order_may_wait(order)) {
+        return gb_py_check(gb_copy_execute(copy));
+    }
+    const gb_copy_list list = gb_copy_list_of(copy);
+    return GB_WITHOUT_GIL(gb_submit(&list, 0, list.count, order));
 }
 
-int gb_transfer(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_dst_state state) {
+int gb_transfer(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_dst_state state,
+                const gb_order *order) {
     gb_copy copy;
     const int whole = gb_transfer_prepare(dst, src, casting, state, &copy);
     if (whole < 0) {
         return -1;
     }
-    return whole ? gb_transfer_run(&copy) : gb_transfer_with_numpy(dst, src);
+    return whole ? gb_transfer_run(&copy, order) : gb_transfer_with_numpy(dst, src, order);
+}
+
+static int start(PyObject *dst, PyObject *src, NPY_CASTING casting, const gb_order *order,
+                 gb_work **out, PyObject **out_errors) {
+    gb_copy copy;
+    const int whole = gb_transfer_prepare(dst, src, casting, GB_EXISTING_DST, &copy);
+    if (whole < 0) {
+        return -1;
+    }
+    if (gb_is_exiting() || (!whole && order->has_stream)) {
+        const int result =
+            whole ? gb_transfer_run(&copy, order) : gb_transfer_with_numpy(dst, src, order);
+        return result < 0 ? -1 : gb_py_check(gb_work_create_done(out));
+    }
+    // Work keeps its memory through allocations, which NumPy arrays only have as Buffers.
+    GB_OWNED gb_buffer *to = gb_buffer_of(dst);
+    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : NULL;
+    if (!from) {
+        return -1;
+    }
+    if (!whole) {
+        *out_errors = PyList_New(0);
+        return *out_errors ? gb_start_transfer_with_numpy(to, from, order, *out_errors, out) : -1;
+    }
+    copy.allocations[GB_DST] = to->allocation;
+    copy.allocations[GB_SRC] = from->allocation;
+    return GB_WITHOUT_GIL(gb_submit_async(&copy, order, out));
+}
+
+PyObject *gb_transfer_async(PyObject *dst, PyObject *src, NPY_CASTING casting,
+                            const gb_order *order, PyObject *result) {
+    GB_SCOPED(gb_work_drop) gb_work *work = NULL;
+    GB_OWNED PyObject *errors = NULL;
+    return start(dst, src, casting, order, &work, &errors) < 0
+               ? NULL
+               : gb_future_create(work, result, errors);
 }

@@ -16,14 +16,20 @@ typedef enum {
 int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING, gb_dst_state, gb_copy *out);
 
 // Checks and copies.
-int gb_transfer(PyObject *dst, PyObject *src, NPY_CASTING, gb_dst_state);
+int gb_transfer(PyObject *dst, PyObject *src, NPY_CASTING, gb_dst_state, const gb_order *);
+// Checks, starts the copy, and returns a Future of `result`.
+PyObject *gb_transfer_async(PyObject *dst, PyObject *src, NPY_CASTING, const gb_order *,
+                            PyObject *result);
 
 // The core's form of a copy between two descriptions, and running that.
 int gb_transfer_create(const gb_operand *dst, const gb_operand *src, gb_copy *out);
-int gb_transfer_run(gb_copy *);
+int gb_transfer_run(gb_copy *, const gb_order *);
 
 // numpy_transfer.c: conversions that the core does not know, and records with gaps to step over.
-int gb_transfer_with_numpy(PyObject *dst, PyObject *src);
+int gb_transfer_with_numpy(PyObject *dst, PyObject *src, const gb_order *);
+// The same as a task, which adds any exception to the list `errors`.
+int gb_start_transfer_with_numpy(gb_buffer *dst, gb_buffer *src, const gb_order *, PyObject *errors,
+                                 gb_work **out);
 // Returns whether a dtype has bytes that belong to no field.
 int gb_has_gaps(PyArray_Descr *);
 

@@ -1,6 +1,6 @@
 #include "python/transfer_list.h"
 
-#include "core/copy_many.h"
+#include "core/submit.h"
 
 int gb_transfer_list_start(gb_transfer_list *list) {
     list->operands = PyList_New(0);
@@ -25,20 +25,20 @@ int gb_transfer_list_add(gb_transfer_list *list, PyObject *dst, PyObject *src, N
     return entry ? PyList_Append(list->for_numpy, entry) : -1;
 }
 
-int gb_transfer_list_run(const gb_transfer_list *list) {
+int gb_transfer_list_run(const gb_transfer_list *list, const gb_order *order) {
     Py_ssize_t done = 0;
     for (Py_ssize_t index = 0; index < PyList_Size(list->for_numpy); index++) {
         Py_ssize_t before = 0;
         PyObject *dst = NULL;
         PyObject *src = NULL;
         if (!PyArg_ParseTuple(PyList_GetItem(list->for_numpy, index), "nOO", &before, &dst, &src) ||
-            GB_WITHOUT_GIL(gb_copy_many(&list->copies, done, before)) < 0 ||
-            gb_transfer_with_numpy(dst, src) < 0) {
+            GB_WITHOUT_GIL(gb_submit(&list->copies, done, before, order)) < 0 ||
+            gb_transfer_with_numpy(dst, src, order) < 0) {
             return -1;
         }
         done = before;
     }
-    return GB_WITHOUT_GIL(gb_copy_many(&list->copies, done, list->copies.count));
+    return GB_WITHOUT_GIL(gb_submit(&list->copies, done, list->copies.count, order));
 }
 
 void gb_transfer_list_clear(gb_transfer_list *list) {

@@ -15,5 +15,5 @@ typedef struct {
 int gb_transfer_list_start(gb_transfer_list *);
 int gb_transfer_list_add(gb_transfer_list *, PyObject *dst, PyObject *src, NPY_CASTING,
                          gb_dst_state);
-int gb_transfer_list_run(const gb_transfer_list *);
+int gb_transfer_list_run(const gb_transfer_list *, const gb_order *);
 void gb_transfer_list_clear(gb_transfer_list *);

@@ -235,29 +235,6 @@ static int resize_items(draft *view, int64_t old_size, int64_t new_size, bool em
     return -1;
 }
 
-// As in NumPy, the shape of a subarray dtype becomes the view's last axes. Returns the items'
-// dtype.
-static PyArray_Descr *unfold_subarrays(draft *view, PyArray_Descr *dtype) {
-    for (; PyDataType_HASSUBARRAY(dtype); dtype = PyDataType_SUBARRAY(dtype)->base) {
-        int64_t shape[GB_MAX_NDIM];
-        const int more =
-            gb_parse_integers(PyDataType_SUBARRAY(dtype)->shape, "the dtype's shape", shape);
-        if (more < 0) {
-            return NULL;
-        }
-        if (view->ndim + more > GB_MAX_NDIM) {
-            PyErr_Format(PyExc_ValueError, "the view would have more than %d axes", GB_MAX_NDIM);
-            return NULL;
-        }
-        int64_t stride = PyDataType_ELSIZE(dtype);
-        for (int axis = 0; axis < more; axis++) {
-            stride /= shape[axis];
-            add_axis(view, shape[axis], stride, false);
-        }
-    }
-    return dtype;
-}
-
 PyObject *gb_buffer_view(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"view", {"dtype"}, 1, 1, false};
     gb_arguments given;
@@ -277,7 +254,10 @@ PyObject *gb_buffer_view(gb_buffer *self, GB_CALL_PARAMETERS) {
         resize_items(&view, old_size, new_size, gb_buffer_size(self) == 0) < 0) {
         return NULL;
     }
-    PyArray_Descr *items = unfold_subarrays(&view, dtype);
+    PyArray_Descr *items = gb_unfold_subarrays(dtype, &view.ndim, view.shape);
+    for (int64_t axis = self->ndim, stride = new_size; items && axis < view.ndim; axis++) {
+        view.strides[axis] = stride /= view.shape[axis];
+    }
     return items ? finish_draft(self, &view, items) : NULL;
 }
 

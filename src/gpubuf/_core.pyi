@@ -1,22 +1,26 @@
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from types import EllipsisType
+from types import EllipsisType, GenericAlias
 from typing import (
     Any,
     Final,
+    Generic,
     Literal,
     Never,
+    Protocol,
+    Self,
     SupportsIndex,
     TypeAlias,
     TypedDict,
+    TypeVar,
     Unpack,
     final,
     type_check_only,
 )
 
 import numpy as np
-from _typeshed import WriteableBuffer, structseq
+from _typeshed import ReadableBuffer, WriteableBuffer, structseq
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 _Kind: TypeAlias = Literal["device", "pinned", "mapped", "managed", "host"]
@@ -26,8 +30,26 @@ _Device: TypeAlias = SupportsIndex | str | None
 _Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 _AxisIndex: TypeAlias = SupportsIndex | slice | EllipsisType | None
 _Index: TypeAlias = _AxisIndex | tuple[_AxisIndex, ...]
-_Source: TypeAlias = Buffer | ArrayLike
-_Destination: TypeAlias = Buffer | NDArray[Any] | WriteableBuffer
+_Foreign: TypeAlias = _SupportsDLPack | _SupportsCudaArrayInterface
+_Source: TypeAlias = Buffer | _Foreign | ArrayLike
+_Destination: TypeAlias = Buffer | _Foreign | WriteableBuffer
+_Stream: TypeAlias = _SupportsCudaStream | int | None
+_After: TypeAlias = Event | Future[Any] | Iterable[Event | Future[Any]]
+_D = TypeVar("_D", bound=_Destination)
+_D_co = TypeVar("_D_co", covariant=True)
+
+@type_check_only
+class _SupportsDLPack(Protocol):
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+@type_check_only
+class _SupportsCudaArrayInterface(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+@type_check_only
+class _SupportsCudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 @type_check_only
 class _Placement(TypedDict, total=False):
@@ -41,6 +63,7 @@ class _Placement(TypedDict, total=False):
     align_offset: SupportsIndex | None
     label: str | None
     shareable: bool
+    stream: _Stream
 
 class DeviceError(RuntimeError): ...
 class OutOfMemoryError(MemoryError): ...
@@ -68,6 +91,32 @@ class PitchedPtr(structseq[int], tuple[int, int, int, int]):
     def xsize(self) -> int: ...
     @property
     def ysize(self) -> int: ...
+
+@final
+class Event:
+    def done(self) -> bool: ...
+    def synchronize(self) -> None: ...
+    def elapsed(self, later: Event) -> float: ...
+
+@final
+class Future(Generic[_D_co]):
+    def done(self) -> bool: ...
+    def result(self, timeout: float | None = None) -> _D_co: ...
+    def add_done_callback(self, callback: Callable[[Self], object], /) -> None: ...
+    def __await__(self) -> Generator[Any, None, _D_co]: ...
+    def __class_getitem__(cls, item: Any, /) -> GenericAlias: ...
+
+@final
+class Stream:
+    def __new__(cls, device: _Device = None, priority: int = 0) -> Self: ...
+    @property
+    def handle(self) -> int: ...
+    @property
+    def device(self) -> str: ...
+    def synchronize(self) -> None: ...
+    def record(self) -> Event: ...
+    def wait(self, event_or_future: Event | Future[Any]) -> None: ...
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 @final
 class Buffer:
@@ -114,9 +163,14 @@ class Buffer:
     def view(self, dtype: DTypeLike) -> Buffer: ...
     def device_view(self) -> Buffer: ...
     def copy(self, **placement: Unpack[_Placement]) -> Buffer: ...
-    def fill(self, value: object) -> None: ...
+    def fill(self, value: object, *, stream: _Stream = None) -> None: ...
+    def ptr_for(self, stream: _Stream) -> int: ...
     def to_numpy(
-        self, out: NDArray[Any] | None = None, *, dtype: DTypeLike | None = None
+        self,
+        out: NDArray[Any] | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        stream: _Stream = None,
     ) -> NDArray[Any]: ...
     def item(self) -> Any: ...
     def map(self, mode: Literal["r", "rw"] = "rw") -> AbstractContextManager[NDArray[Any]]: ...
@@ -125,6 +179,20 @@ class Buffer:
     def __array__(
         self, dtype: DTypeLike | None = None, copy: bool | None = None
     ) -> NDArray[Any]: ...
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+    def __int__(self) -> int: ...
+    def __float__(self) -> float: ...
+    def __complex__(self) -> complex: ...
     def __bool__(self) -> bool: ...
     def __contains__(self, value: object, /) -> Never: ...
     def __len__(self) -> int: ...
@@ -153,12 +221,52 @@ def from_numpy(
 def stack(
     arrays: Iterable[_Source], dtype: DTypeLike | None = None, **placement: Unpack[_Placement]
 ) -> Buffer: ...
-def copy(dst: _Destination, src: _Source, *, casting: _Casting = "same_kind") -> None: ...
+def wrap(obj: _Foreign | ReadableBuffer, *, stream: _Stream = None) -> Buffer: ...
+def from_dlpack(
+    x: _SupportsDLPack,
+    /,
+    *,
+    device: _Device = None,
+    copy: bool | None = None,
+    stream: _Stream = None,
+) -> Buffer: ...
+def from_pointer(
+    ptr: SupportsIndex,
+    shape: _Shape,
+    dtype: DTypeLike,
+    *,
+    strides: _Shape | None = None,
+    pitch: SupportsIndex | None = None,
+    owner: object = None,
+    readonly: bool = False,
+) -> Buffer: ...
+def pin(array: _Foreign | ReadableBuffer) -> Buffer: ...
+def copy(
+    dst: _Destination,
+    src: _Source,
+    *,
+    casting: _Casting = "same_kind",
+    stream: _Stream = None,
+    after: _After = (),
+) -> None: ...
+def copy_async(
+    dst: _D,
+    src: _Source,
+    *,
+    casting: _Casting = "same_kind",
+    stream: _Stream = None,
+    after: _After = (),
+) -> Future[_D]: ...
 def copy_many(
-    pairs: Iterable[tuple[_Destination, _Source]], *, casting: _Casting = "same_kind"
+    pairs: Iterable[tuple[_Destination, _Source]],
+    *,
+    casting: _Casting = "same_kind",
+    stream: _Stream = None,
+    after: _After = (),
 ) -> None: ...
 def explain(dst: _Destination, src: _Source) -> str: ...
 def devices() -> list[DeviceInfo]: ...
 def set_device(device: _Device) -> None: ...
+def synchronize(device: _Device = None) -> None: ...
 def trim() -> None: ...
 def driver_summary() -> str: ...

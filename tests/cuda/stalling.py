@@ -14,6 +14,7 @@ so a test that needs another stream to make progress meanwhile is marked `with_o
 import ctypes
 import itertools
 import os
+import threading
 from contextlib import contextmanager
 from functools import cache
 
@@ -77,7 +78,7 @@ class Stall:
         self._semaphore = _semaphores()[next(_stall_numbers)]
         self._timer = ctypes.c_void_p()
         self._release_requested = False
-        self.expired = False
+        self._expired = False
         self.address = self._semaphore.ctypes.data
         post = ctypes.cast(_libc.sem_post, ctypes.c_void_p)
         action = _Sigevent(argument=self.address, method=_SIGEV_THREAD, function=post)
@@ -93,7 +94,7 @@ class Stall:
         assert not failed
 
     def _note_request(self):
-        self.expired |= self.is_over and not self._release_requested
+        self._expired |= self.is_over and not self._release_requested
         self._release_requested = True
 
     @property
@@ -111,6 +112,7 @@ class Stall:
     def close(self):
         self.release()
         _librt.timer_delete(self._timer)
+        assert not self._expired, "something waited for the stalled stream"
 
 
 def stall_stream(stream, device=0):
@@ -136,4 +138,13 @@ def stalled(stream, device=0):
         yield stall
     finally:
         stall.close()
-        assert not stall.expired, "something waited for the stalled stream"
+
+
+@contextmanager
+def delayed(stream, device=0):
+    """What the block queues starts a moment after it ends, unless a waiting call keeps the GIL."""
+    stall = stall_stream(stream, device)
+    try:
+        yield stall
+    finally:
+        threading.Timer(A_MOMENT, stall.close).start()

@@ -45,9 +45,14 @@ def steps_on_gpu_0(kind):
     yield assert_identical(buffer.T.copy(), values.T)
     yield gb.stack([values[0], values[1]], device=0)
     yield buffer.fill(0)
+    yield (stream := gb.Stream(0))
+    yield gb.copy_async(buffer, 1, stream=stream, after=stream.record()).result()
+    yield gb.copy_async(values, buffer).result()
+    yield buffer.ptr_for(stream)
+    yield stream.synchronize()
     with pytest.raises(gb.OutOfMemoryError):
         gb.empty(2**50, "u1", device=0)
-    del buffer
+    del buffer, stream
     yield
     yield gb.trim()
 

@@ -56,6 +56,20 @@ def reverse_in_place_and_map():
     return buffer.to_numpy()
 
 
+def on_two_streams():
+    first, second = gb.Stream(), gb.Stream()
+    buffer = gb.from_numpy(VALUES[:9][::-1], stream=first)
+    gb.copy(buffer, buffer[::-1], stream=first)
+    return buffer.copy(stream=second).to_numpy()
+
+
+def asynchronously():
+    pinned, buffer = gb.from_numpy(VALUES[:9], kind="pinned"), gb.empty_like(VALUES[:9])
+    assert buffer.ptr
+    gb.copy_async(buffer, pinned, stream=gb.Stream()).result()
+    return gb.copy_async(np.empty_like(VALUES[:9]), buffer).result()
+
+
 OPERATIONS = {
     operation.__name__: operation
     for operation in (
@@ -66,6 +80,8 @@ OPERATIONS = {
         between_devices,
         stack_rows,
         reverse_in_place_and_map,
+        on_two_streams,
+        asynchronously,
     )
 }
 
@@ -92,6 +108,7 @@ def survives_failure(operation, **fault):
 
 
 def held_after_trim():
+    gb.synchronize()
     gb.trim()
     return [fake_driver.held_bytes(resource) for resource in ("device", "pinned", "managed")]
 

@@ -1,4 +1,4 @@
-"""Calls wait for another library's work on exposed memory, and for nothing else."""
+"""Rule 1: calls wait for another library's work on exposed memory."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,50 +6,15 @@ import fake_driver
 import foreign
 import numpy as np
 import pytest
-from support import KiB, MiB, assert_identical, random_array
+from accesses import SIZE, each_gpu_kind, each_read, each_write
+from stalling import delayed, stalled
+from support import MiB, assert_identical, random_array
 
 import gpubuf as gb
 
-pytestmark = pytest.mark.backends("fake")
+pytestmark = pytest.mark.backends("fake", "gpu")
 
-SIZE = 4 * KiB
-each_gpu_kind = pytest.mark.parametrize("kind", ["device", "pinned", "mapped", "managed"])
-
-
-def read_mapped(buffer):
-    with buffer.map("r") as array:
-        return array.copy()
-
-
-def write_mapped(buffer):
-    with buffer.map() as array:
-        array[:] = 0
-
-
-def read_with_copy_many(buffer):
-    array = np.empty(SIZE, "u1")
-    gb.copy_many([(array[:9], buffer[:9]), (array[9:], buffer[9:])])
-    return array
-
-
-READS = {
-    "to_numpy": lambda buffer: buffer.to_numpy(),
-    "np.array": np.array,
-    "item": lambda buffer: np.array([buffer[i].item() for i in range(3)], "u1"),
-    "copy": lambda buffer: buffer.copy(kind="device"),
-    "copy to the other GPU": lambda buffer: buffer.copy(kind="device", device=1),
-    "stack": lambda buffer: gb.stack([buffer, buffer])[1],
-    "copy_many": read_with_copy_many,
-    "conversion by NumPy": lambda buffer: buffer.to_numpy(dtype="g").astype("u1"),
-    "map": read_mapped,
-}
-WRITES = {
-    "fill": lambda buffer: buffer.fill(0),
-    "from NumPy": lambda buffer: gb.copy(buffer, np.zeros(SIZE, "u1")),
-    "from the device": lambda buffer: gb.copy(buffer, gb.zeros(SIZE, "u1")),
-    "copy_many": lambda buffer: gb.copy_many([(buffer[:9], 0), (buffer[9:], bytes(SIZE - 9))]),
-    "map": write_mapped,
-}
+on_the_stand_in = pytest.mark.backends("fake")
 
 
 @pytest.fixture
@@ -58,47 +23,45 @@ def stream():
         yield stream
 
 
-@pytest.fixture
-def unrelated_work_is_pending(stream):
-    """Queues foreign work on other memory, and gives a function that says if it is pending."""
-    gb.trim()  # so that no reclaiming is due
-    elsewhere = gb.empty(SIZE, "u1")
-    stream.read(elsewhere.ptr, SIZE)
-    return lambda: fake_driver.has_pending_work(stream.handle)
-
-
 @each_gpu_kind
-@pytest.mark.parametrize("read", READS.values(), ids=READS)
+@each_read
 def test_a_read_follows_a_foreign_write(stream, kind, read):
     buffer, values = gb.zeros(SIZE, "u1", kind=kind), random_array(SIZE, "u1")
-    stream.write(buffer.ptr, values)
+    with delayed(stream):
+        stream.write(buffer.ptr, values)
     result = read(buffer)
     assert_identical(result, values[: len(result)])
 
 
 @each_gpu_kind
-@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+@each_write
 def test_a_write_follows_a_foreign_read(stream, kind, write):
     values = random_array(SIZE, "u1")
     buffer = gb.from_numpy(values, kind=kind)
-    seen = stream.read(buffer.ptr, SIZE)
+    with delayed(stream):
+        seen = stream.read(buffer.ptr, SIZE)
     write(buffer)
     stream.wait()
     assert_identical(seen, values)
     assert not buffer.to_numpy().any()
 
 
-@pytest.mark.parametrize("device", [0, 1])
+@pytest.mark.parametrize("device", [0, pytest.param(1, marks=on_the_stand_in)])
 @pytest.mark.parametrize(
     "expose",
-    [lambda rows: rows[1:].ptr - rows.pitch, lambda rows: rows.pitched_ptr.ptr],
-    ids=["view", "pitched_ptr"],
+    [
+        lambda rows: rows[1:].ptr - rows.pitch,
+        lambda rows: rows.pitched_ptr.ptr,
+        lambda rows: rows.ptr_for(0),
+    ],
+    ids=["view", "pitched_ptr", "ptr_for"],
 )
 def test_any_address_exposes_the_whole_allocation(device, expose):
     rows, values = gb.zeros((2, SIZE), "u1", device=device), random_array(SIZE, "u1")
     first_row = rows[0]
     with foreign.Stream(device) as stream:
-        stream.write(expose(rows), values)
+        with delayed(stream):
+            stream.write(expose(rows), values)
         assert_identical(first_row, values)
 
 
@@ -106,7 +69,9 @@ def test_any_address_exposes_the_whole_allocation(device, expose):
 @pytest.mark.parametrize("view", [np.asarray, memoryview])
 def test_a_host_view_follows_a_foreign_write(stream, kind, view):
     buffer, values = gb.zeros(SIZE, "u1", kind=kind), random_array(SIZE, "u1")
-    stream.write(np.asarray(buffer).ctypes.data, values)
+    address = np.asarray(buffer).ctypes.data
+    with delayed(stream):
+        stream.write(address, values)
     assert bytes(view(buffer)) == values.tobytes()
 
 
@@ -117,30 +82,13 @@ def test_an_array_that_a_gpu_can_reach_is_exposed(stream, memory, dst_kind):
     dst = gb.zeros(SIZE, "u1", kind=dst_kind)
     gb.devices()  # until gpubuf has started CUDA, it does not ask the driver about arrays
     with foreign.host_array(memory, SIZE) as array, stream:
-        stream.write(array.ctypes.data, values)
+        with delayed(stream):
+            stream.write(array.ctypes.data, values)
         gb.copy(dst, array)
     assert_identical(dst, values)
 
 
-@each_gpu_kind
-@pytest.mark.parametrize("nbytes", [SIZE, 8 * MiB])
-def test_memory_that_is_not_exposed_waits_for_nothing(unrelated_work_is_pending, kind, nbytes):
-    values = random_array(nbytes, "u1")
-    buffer = gb.from_numpy(values, kind=kind)
-    buffer[::2].fill(1)
-    values[::2] = 1
-    assert_identical(gb.stack([buffer, buffer])[1], values)
-    del buffer
-    assert unrelated_work_is_pending()
-
-
-def test_exposed_memory_waits_for_its_own_device_only(unrelated_work_is_pending):
-    buffer = gb.zeros(SIZE, "u1", device=1)
-    assert buffer.ptr
-    buffer.fill(1)
-    assert unrelated_work_is_pending()
-
-
+@on_the_stand_in
 @each_gpu_kind
 def test_memory_is_no_longer_exposed_once_it_is_reused(kind):
     gb.trim()
@@ -151,6 +99,7 @@ def test_memory_is_no_longer_exposed_once_it_is_reused(kind):
     assert fake_driver.calls("cuCtxSynchronize") == 0
 
 
+@on_the_stand_in
 @each_gpu_kind
 @pytest.mark.parametrize("nbytes", [SIZE, 4 * MiB])
 def test_released_memory_is_left_alone_until_foreign_work_is_over(stream, kind, nbytes):
@@ -166,15 +115,16 @@ def test_released_memory_is_left_alone_until_foreign_work_is_over(stream, kind, 
     assert_identical(seen, values)
 
 
+@on_the_stand_in
 @pytest.mark.isolated
 @pytest.mark.parametrize("blocked", ["copy", "trim"])
 def test_a_call_that_waits_for_a_stalled_stream_holds_up_no_other(blocked):
     stream, values = foreign.Stream(), random_array(8 * MiB, "u1")
     exposed, released = gb.empty(8 * MiB, "u1"), gb.empty(SIZE, "u1")
-    stream.write(exposed.ptr, values)
-    stream.write(released.ptr, values[:SIZE])
-    del released
-    with ThreadPoolExecutor(1) as thread, fake_driver.stalled(stream.handle):
+    with ThreadPoolExecutor(1) as thread, stalled(stream):
+        stream.write(exposed.ptr, values)
+        stream.write(released.ptr, values[:SIZE])
+        del released
         waiting = thread.submit({"copy": exposed.to_numpy, "trim": gb.trim}[blocked])
         fake_driver.await_blocked_thread()
         assert_identical(gb.from_numpy(values[::-1]), values[::-1])

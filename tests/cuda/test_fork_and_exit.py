@@ -2,16 +2,19 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
+from accesses import KINDS, start_copy
 from forking import run_forked
+from stalling import stalled
 from support import MiB, assert_identical, random_array
 
 import gpubuf as gb
 
 pytestmark = pytest.mark.backends("fake", "gpu")
 
-KINDS = ("device", "pinned", "mapped", "managed", "host")
 # Made once, since a child that is forked while NumPy's generator runs inherits its lock, held.
 VALUES = random_array(8 * MiB, "u1")
 
@@ -54,7 +57,7 @@ def test_children_forked_while_another_thread_copies():
 
     def keep_copying():
         while not stop.is_set():
-            round_trip()
+            gb.copy_async(np.empty_like(VALUES), round_trip(stream=gb.Stream())).result()
             gb.trim()
 
     with ThreadPoolExecutor(1) as thread:
@@ -66,6 +69,33 @@ def test_children_forked_while_another_thread_copies():
     copying.result()
 
 
+def disowns_pending_work(futures, others):
+    event, stream, *buffers = others
+    calls = [future.result for future in futures] + [event.synchronize, stream.synchronize]
+    for call in (*calls, stream.record, lambda: gb.copy(np.empty(1), 0, after=futures)):
+        with pytest.raises(gb.DeviceError, match="fork"):
+            call()
+    del event, stream, call, calls
+    futures.clear()
+    others.clear()
+    on_the_host = gb.copy_async(np.empty_like(VALUES), VALUES)
+    assert_identical(on_the_host.result(), VALUES)
+    return refuses_the_gpu_and_uses_the_cpu(buffers)
+
+
+@pytest.mark.isolated
+def test_a_child_forked_while_copies_are_pending():
+    src, dsts, stream = round_trip(), gb.zeros((2, VALUES.size), "u1"), gb.Stream()
+    with stalled(stream):
+        futures = [
+            start_copy(how, dst, src, stream)
+            for how, dst in zip(["queued", "deferred"], dsts, strict=True)
+        ]
+        assert run_forked(disowns_pending_work, futures, [stream.record(), stream, src])
+    for future in futures:
+        assert_identical(future.result(), VALUES)
+
+
 def test_a_forked_child_exits_normally(run_child):
     code = f"""
         import os, warnings
@@ -74,6 +104,9 @@ def test_a_forked_child_exits_normally(run_child):
 
         warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
         buffers = [gb.from_numpy(np.ones(2**20), kind=kind) for kind in {KINDS}]
+        stream = gb.Stream()
+        pending = [gb.copy_async(buffers[0], buffers[-1], after=stream.record()) for _ in range(9)]
+        pending[-1].add_done_callback(id)
         if child := os.fork():
             print(os.waitpid(child, 0)[1], buffers[0].to_numpy().sum())
     """
@@ -95,6 +128,7 @@ def test_exit_with_live_buffers_and_a_thread_in_the_middle_of_a_copy(run_child, 
         def copy_for_ever(values):
             while True:
                 gb.from_numpy(values).to_numpy(values)
+                gb.copy_async(values, cycle[0][:1]).add_done_callback(id)
                 copying.set()
 
         values = np.ones({items})
@@ -102,3 +136,26 @@ def test_exit_with_live_buffers_and_a_thread_in_the_middle_of_a_copy(run_child, 
         copying.wait()
     """
     assert run_child(code).stderr == ""
+
+
+@pytest.mark.parametrize("how", ["queued", "deferred"])
+def test_exit_with_copies_pending_on_a_stalled_stream(run_child, tmp_path, how):
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import numpy as np
+        from accesses import start_copy
+        from stalling import stall_stream
+        import gpubuf as gb
+
+        file = np.memmap({str(tmp_path / "out")!r}, "u1", "w+", shape=2**20)
+        stream, buffer, sevens = gb.Stream(), gb.empty_like(file), gb.full(2**20, 7, "u1")
+        capsule = gb.zeros(3).__dlpack__()
+        stall = stall_stream(stream)
+        cycle = [start_copy({how!r}, buffer, sevens, stream), stream.record(), stream]
+        cycle.append(cycle)
+        gb.copy_async(file, buffer).add_done_callback(lambda future: future.result())
+        stall.release_after(0.1)
+    """
+    assert run_child(code).stderr == ""
+    assert (np.fromfile(tmp_path / "out", "u1") == 7).all()

@@ -1,7 +1,9 @@
 """Reuse of memory, the bounds on what is cached, and running out."""
 
 import fake_driver
+import foreign
 import pytest
+from stalling import delayed
 from support import GiB, KiB, MiB, assert_identical, random_array
 
 import gpubuf as gb
@@ -77,7 +79,8 @@ def test_exposed_memory_that_is_set_aside_is_bounded(kind):
     for _ in range(40):
         assert allocate(32 * MiB, kind).ptr
     assert fake_driver.peak_bytes(RESOURCE_OF[kind]) - before <= (256 + 2 * 32) * MiB
-    assert 1 <= fake_driver.calls("cuCtxSynchronize") <= 10
+    assert 1 <= fake_driver.calls("cuCtxRecordEvent") <= 20
+    assert fake_driver.calls("cuCtxSynchronize") == 0
 
 
 @each_gpu_kind
@@ -127,13 +130,19 @@ def test_running_out_is_reported_and_recovered_from(kind):
     assert_identical(gb.from_numpy(values, kind=kind), values)
 
 
-@pytest.mark.backends("gpu")
-def test_most_of_a_real_device_can_be_taken_twice_running():
-    memory = gb.devices()[0].memory
-    for share in (0.6, 0.7):
+# One test, so that no two ever compete for a real device.
+@pytest.mark.backends("fake", "gpu")
+@pytest.mark.isolated(FAKE_CUDA_DEVICE_MIB=200)
+def test_most_of_a_device_can_be_taken_again_while_it_is_still_in_use():
+    memory, stream = gb.devices()[0].memory, gb.Stream(0)
+    for share, user in [(0.6, "gpubuf"), (0.62, "another library"), (0.64, "gpubuf")]:
         buffer = allocate(int(memory * share), "device", device=0)
-        buffer[-1] = 7
-        assert buffer[-1].item() == 7
-        assert buffer.ptr  # so that it is set aside, and has to be reclaimed
-        del buffer
-    gb.trim()
+        with delayed(stream):
+            if user == "gpubuf":
+                buffer[-1].fill(7, stream=stream)
+            else:
+                foreign.Stream(handle=stream.handle).read(buffer.ptr, 1)
+            del buffer
+    with pytest.raises(gb.OutOfMemoryError):
+        allocate(memory, "device", device=0)
+    assert gb.full((), 7, device=0).item() == 7

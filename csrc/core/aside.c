@@ -1,0 +1,122 @@
+#include "core/aside.h"
+
+#include "core/cache.h"
+#include "core/streams.h"
+#include "core/threads.h"
+
+// A batch is put behind one fence, and at most one is waiting while the next gathers.
+#define BATCH_BYTES (128 * GB_MIB)
+enum { BATCH_BLOCKS = 512 };
+
+// The blocks up to a serial number, and the GPUs that may be using them.
+typedef struct {
+    int64_t serial;
+    gb_gpu_set users;
+} cut;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // never held across a driver call
+static TAILQ_HEAD(, gb_allocation) blocks = TAILQ_HEAD_INITIALIZER(blocks);
+static cut all;
+static _Atomic int64_t gathered_bytes, gathered_blocks;
+
+static pthread_mutex_t tending_lock = PTHREAD_MUTEX_INITIALIZER;
+static gb_work_list fences;
+static int64_t waiting_serial; // of the batch behind those fences
+
+static void lock_blocks(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_blocks(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void keep_blocks_whole_across_fork(void) {
+    pthread_atfork(lock_blocks, unlock_blocks, unlock_blocks);
+}
+
+void gb_set_aside(gb_allocation *block) {
+    lock_blocks();
+    block->aside_serial = ++all.serial;
+    all.users |= gb_gpus_reaching(block);
+    gathered_bytes += block->block.size;
+    gathered_blocks++;
+    TAILQ_INSERT_TAIL(&blocks, block, queue);
+    unlock_blocks();
+}
+
+bool gb_aside_is_due(void) {
+    return gathered_bytes >= BATCH_BYTES || gathered_blocks >= BATCH_BLOCKS;
+}
+
+// Only blocks released before a wait or a fence began are safe after it, so the cut comes first.
+static cut close_batch(void) {
+    lock_blocks();
+    const cut batch = all;
+    gathered_bytes = gathered_blocks = 0;
+    unlock_blocks();
+    return batch;
+}
+
+static void reclaim_up_to(int64_t serial) {
+    for (;;) {
+        lock_blocks();
+        gb_allocation *block = TAILQ_FIRST(&blocks);
+        const bool safe = block && block->aside_serial <= serial;
+        if (safe) {
+            TAILQ_REMOVE(&blocks, block, queue);
+        }
+        all.users = block ? all.users : 0;
+        unlock_blocks();
+        if (!safe) {
+            return;
+        }
+        block->exposed = false;
+        gb_cache_put(block);
+    }
+}
+
+// After a failure the blocks stay, and the next batch includes them.
+static gb_status tend(void) {
+    const bool due = gb_aside_is_due();
+    for (int64_t i = 0; i < fences.count; i++) {
+        if (!gb_work_wait(fences.items[i], due ? GB_NEVER : 0)) {
+            return GB_OK;
+        }
+        GB_TRY(gb_work_outcome(fences.items[i]));
+    }
+    gb_work_list_clear(&fences);
+    reclaim_up_to(waiting_serial);
+    if (due) {
+        const cut batch = close_batch();
+        GB_TRY(gb_fence_gpus(batch.users, &fences));
+        waiting_serial = batch.serial;
+    }
+    return GB_OK;
+}
+
+gb_status gb_aside_tend(void) {
+    if ((gb_aside_is_due() ? pthread_mutex_lock : pthread_mutex_trylock)(&tending_lock) != 0) {
+        return GB_OK;
+    }
+    const gb_status status = tend();
+    if (status != GB_OK) {
+        gb_work_list_clear(&fences);
+        waiting_serial = 0;
+    }
+    pthread_mutex_unlock(&tending_lock);
+    return status;
+}
+
+gb_status gb_aside_reclaim(gb_gpu_set allowed) {
+    lock_blocks();
+    const gb_gpu_set others = all.users & ~allowed;
+    unlock_blocks();
+    if (others != 0 && (others & gb_gpus_active()) != 0) {
+        return GB_OK;
+    }
+    const cut batch = close_batch();
+    GB_TRY(gb_wait_for_gpus(batch.users));
+    reclaim_up_to(batch.serial);
+    return GB_OK;
+}

@@ -1,0 +1,151 @@
+#include "core/cache.h"
+
+#include "core/block.h"
+
+#include <pthread.h>
+
+// Classes are 1/16 of a power of two apart, so a large block wastes at most that much.
+enum { CLASS_BITS = 4, SIZE_CLASSES = 320 };
+#define PINNED_CACHE_BYTES GB_GIB // pinning is by far the slowest way to get memory
+#define CACHE_BYTES (256 * GB_MIB)
+
+TAILQ_HEAD(block_queue, gb_allocation);
+
+typedef struct {
+    int64_t bytes;
+    struct block_queue oldest_first; // initialised whenever `bytes` leaves 0
+    LIST_HEAD(, gb_allocation) classes[SIZE_CLASSES];
+} cache;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // never held across a driver call
+static cache caches[GB_MAX_DEVICES][GB_HEAP_COUNT];
+static struct block_queue quick_surplus = TAILQ_HEAD_INITIALIZER(quick_surplus);
+static struct block_queue slow_surplus = TAILQ_HEAD_INITIALIZER(slow_surplus);
+static atomic_bool any_slow_surplus;
+
+static void lock_caches(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_caches(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void keep_caches_whole_across_fork(void) {
+    pthread_atfork(lock_caches, unlock_caches, unlock_caches);
+}
+
+static int64_t cache_limit(gb_heap heap) {
+    return heap == GB_HEAP_PINNED ? PINNED_CACHE_BYTES : CACHE_BYTES;
+}
+
+// How far apart the classes around `size` are, as a power of two.
+static int class_shift(int64_t size) {
+    const int64_t smallest = (int64_t)GB_BLOCK_ALIGNMENT << CLASS_BITS;
+    return 63 - __builtin_clzll(gb_max(size - 1, smallest)) - CLASS_BITS;
+}
+
+static int class_of(int64_t size) {
+    const int shift = class_shift(size);
+    return ((shift - __builtin_ctz(GB_BLOCK_ALIGNMENT)) << CLASS_BITS) + (int)((size - 1) >> shift);
+}
+
+int64_t gb_cache_block_size(gb_heap heap, int64_t size) {
+    return gb_round_up(size, size > cache_limit(heap) ? GB_BLOCK_ALIGNMENT
+                                                      : (int64_t)1 << class_shift(size));
+}
+
+static void take_from_cache(cache *from, gb_allocation *block) {
+    LIST_REMOVE(block, same_size);
+    TAILQ_REMOVE(&from->oldest_first, block, queue);
+    from->bytes -= block->block.size;
+}
+
+static void add_to_surplus(gb_allocation *block) {
+    struct block_queue *surplus =
+        gb_block_is_slow_to_destroy(block) ? &slow_surplus : &quick_surplus;
+    TAILQ_INSERT_TAIL(surplus, block, queue);
+    any_slow_surplus = !TAILQ_EMPTY(&slow_surplus);
+}
+
+static void shrink_cache(cache *from, int64_t limit) {
+    while (from->bytes > limit) {
+        gb_allocation *oldest = TAILQ_FIRST(&from->oldest_first);
+        take_from_cache(from, oldest);
+        add_to_surplus(oldest);
+    }
+}
+
+gb_allocation *gb_cache_take(const gb_device *device, gb_heap heap, int64_t size) {
+    if (size > cache_limit(heap)) {
+        return NULL;
+    }
+    cache *from = &caches[device->index][heap];
+    lock_caches();
+    gb_allocation *block = LIST_FIRST(&from->classes[class_of(size)]);
+    if (block) {
+        take_from_cache(from, block);
+    }
+    unlock_caches();
+    return block;
+}
+
+bool gb_cache_put(gb_allocation *block) {
+    const int64_t room_for_others = cache_limit(block->heap) - block->block.size;
+    lock_caches();
+    if (block->origin != GB_OWN || block->advised || room_for_others < 0) {
+        add_to_surplus(block);
+    } else {
+        cache *to = &caches[block->device->index][block->heap];
+        shrink_cache(to, room_for_others);
+        if (to->bytes == 0) {
+            TAILQ_INIT(&to->oldest_first);
+        }
+        LIST_INSERT_HEAD(&to->classes[class_of(block->block.size)], block, same_size);
+        TAILQ_INSERT_TAIL(&to->oldest_first, block, queue);
+        to->bytes += block->block.size;
+    }
+
+    const bool surplus = !TAILQ_EMPTY(&quick_surplus);
+    unlock_caches();
+    return surplus;
+}
+
+void gb_cache_give_up(void) {
+    lock_caches();
+    for (int device = 0; device < GB_MAX_DEVICES; device++) {
+        for (int heap = 0; heap < GB_HEAP_COUNT; heap++) {
+            shrink_cache(&caches[device][heap], 0);
+        }
+    }
+    unlock_caches();
+}
+
+bool gb_has_slow_surplus(void) {
+    return any_slow_surplus;
+}
+
+static gb_status free_all(struct block_queue *surplus) {
+    for (;;) {
+        lock_caches();
+        gb_allocation *block = TAILQ_FIRST(surplus);
+        if (block) {
+            TAILQ_REMOVE(surplus, block, queue);
+        }
+        any_slow_surplus = !TAILQ_EMPTY(&slow_surplus);
+        unlock_caches();
+        if (!block) {
+            return GB_OK;
+        }
+        GB_TRY(gb_block_destroy(block));
+    }
+}
+
+gb_status gb_free_surplus(void) {
+    return free_all(&quick_surplus);
+}
+
+gb_status gb_free_all_surplus(void) {
+    GB_TRY(free_all(&quick_surplus));
+    return free_all(&slow_surplus);
+}

@@ -1,0 +1,33 @@
+// Memory that belongs to another library, as an allocation.
+#pragma once
+
+#include "core/loop.h"
+#include "core/streams.h"
+
+typedef struct gb_foreign {
+    gb_allocation allocation;
+    // Gives the memory back to its owner, and frees this struct. It is called on any thread.
+    void (*let_go)(struct gb_foreign *);
+    gb_allocation *pin; // that it lies in, or NULL
+    // The stream that its owner works in, if it has said so; otherwise the device is NULL.
+    gb_queue home;
+} gb_foreign;
+
+// What the owner says about an address.
+typedef enum { GB_HOST_CAN_REACH, GB_GPU_CAN_REACH, GB_ANYWHERE } gb_reach;
+
+// Makes it an allocation of no memory, with one reference.
+gb_allocation *gb_foreign_start(gb_foreign *, void (*let_go)(gb_foreign *));
+
+// Checks an array, asks the driver where it lies, and makes that the allocation's memory. The
+// array's address becomes the host's, if it has one. An empty array that a GPU can reach is taken
+// to be on `gpu`, or with NULL on the default device.
+gb_status gb_foreign_identify(gb_foreign *, gb_array *, gb_reach, const gb_device *gpu);
+
+// The kind of Buffer that the memory makes.
+gb_kind gb_foreign_kind(const gb_foreign *, gb_reach);
+
+void gb_foreign_let_go(gb_foreign *);
+
+// NULL unless the allocation is foreign and has one.
+const gb_queue *gb_home_of(const gb_allocation *);

@@ -1,0 +1,72 @@
+#include "core/locate.h"
+
+#include "core/pins.h"
+
+enum { PAGE_BYTES = 4096 };
+
+gb_allocation gb_ordinary_memory = {.heap = GB_HEAP_HOST, .references = 1};
+
+bool gb_may_be_locked(const gb_allocation *allocation) {
+    if (!allocation || allocation->origin == GB_FOREIGN) {
+        return (!allocation || allocation->heap == GB_HEAP_HOST) && gb_gpu_in_use();
+    }
+    return allocation->heap == GB_HEAP_HOST && allocation != &gb_ordinary_memory && gb_any_pins();
+}
+
+gb_status gb_inspect(gb_range range, gb_pointer_info *out_info, bool *out_whole) {
+    *out_whole = false;
+    GB_TRY(gb_gpu_inspect(range.start, out_info));
+    const gb_pointer_info first = *out_info;
+    if (first.device && first.heap != GB_HEAP_PINNED && gb_range_covers(first.block, range)) {
+        *out_whole = true;
+        return GB_OK;
+    }
+    // A question costs as much as sending a page, and no one locks a part of so little.
+    if (!first.device && range.size <= PAGE_BYTES) {
+        return GB_OK;
+    }
+    gb_pointer_info last;
+    GB_TRY(gb_gpu_inspect(range.start + range.size - 1, &last));
+    if (!first.device) {
+        *out_info = last;
+    } else if (last.device == first.device && last.heap == first.heap) {
+        // Device memory may be mapped in several pieces, but no transfer may span two host blocks.
+        *out_whole = first.heap == GB_HEAP_DEVICE ||
+                     (first.block.start == last.block.start && first.block.size >= range.size);
+    }
+    return GB_OK;
+}
+
+static gb_place place_in(gb_heap heap, const gb_device *device) {
+    if (heap == GB_HEAP_HOST) {
+        return (gb_place){GB_PAGEABLE, NULL};
+    }
+    return (gb_place){heap == GB_HEAP_PINNED ? GB_PAGE_LOCKED : GB_ON_GPU, device};
+}
+
+// Memory that is only partly page-locked counts as pageable, and so does that of a pin which the
+// caller does not hold, as it could be undone under a transfer.
+static gb_status locate_outside(gb_range range, gb_place *out) {
+    *out = (gb_place){GB_PAGEABLE, gb_pin_meeting(range)};
+    if (out->gpu || range.size == 0) {
+        return GB_OK;
+    }
+    gb_pointer_info info;
+    bool whole = false;
+    GB_TRY(gb_inspect(range, &info, &whole));
+    *out = whole ? place_in(info.heap, info.device) : (gb_place){GB_PAGEABLE, info.device};
+    return GB_OK;
+}
+
+gb_status gb_locate(const gb_allocation *allocation, gb_range range, gb_place *out_place,
+                    gb_gpu_set *out_users) {
+    if (gb_may_be_locked(allocation)) {
+        GB_TRY(locate_outside(range, out_place));
+        *out_users = out_place->gpu ? GB_ALL_GPUS : 0;
+        return GB_OK;
+    }
+    *out_place =
+        allocation ? place_in(allocation->heap, allocation->device) : place_in(GB_HEAP_HOST, NULL);
+    *out_users = out_place->gpu && allocation->exposed ? gb_gpus_reaching(allocation) : 0;
+    return GB_OK;
+}

@@ -1,0 +1,19 @@
+// Where memory lives.
+#pragma once
+
+#include "core/allocation.h"
+#include "core/plan.h"
+
+// Stands for memory that gpubuf has just obtained from NumPy, which no GPU can know about.
+extern gb_allocation gb_ordinary_memory;
+
+// Whether pageable memory may have been page-locked by now. `allocation` is NULL for memory from
+// outside that the host can reach.
+bool gb_may_be_locked(const gb_allocation *allocation);
+
+// `out_users` are the GPUs on which code other than gpubuf's may be touching the range.
+gb_status gb_locate(const gb_allocation *, gb_range, gb_place *out_place, gb_gpu_set *out_users);
+
+// Asks the driver about a range that is not empty. `out_info` is about its first byte, or if the
+// driver only knows the last, about that. `out_whole` says whether one transfer can cover it all.
+gb_status gb_inspect(gb_range, gb_pointer_info *out_info, bool *out_whole);

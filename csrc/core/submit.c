@@ -1,0 +1,118 @@
+#include "core/submit.h"
+
+#include "core/copy_many.h"
+#include "core/gpu_copy.h"
+
+enum { FEW_COPIES = 8 }; // more are faster in a batch than with a launch each
+
+typedef struct {
+    const gb_copy_list *list;
+    int64_t begin, end;
+} copies;
+
+static gb_status claim_all(const copies *all, gb_claim *claim) {
+    for (int64_t index = all->begin; index < all->end; index++) {
+        GB_TRY(gb_claim_add_copy(claim, gb_copy_list_at(all->list, index)));
+    }
+    return GB_OK;
+}
+
+// A launch carries one word with it, so on a stream even a lone item goes as a fill.
+static void plan_for_stream(const gb_copy *copy, gb_plan *out) {
+    gb_plan_copy(&copy->loop, copy->places, false, out);
+    if (out->route == GB_ROUTE_UPLOAD && !copy->places[GB_SRC].gpu &&
+        gb_loop_is_one_word(&copy->loop)) {
+        gb_loop_copy(&out->loop, &copy->loop);
+        out->route = GB_ROUTE_FILL;
+    }
+}
+
+// Whether the copy needs no staging, and is finished with the host's memory once it is queued or
+// may go on using it.
+static bool can_queue(const gb_copy *copy, bool may_keep_host) {
+    bool on_gpu = true;
+    for (int side = 0; side < 2; side++) {
+        // A NumPy array is the host's, even in managed memory.
+        on_gpu &= copy->places[side].space == GB_ON_GPU && copy->allocations[side];
+    }
+    if (on_gpu) {
+        return true;
+    }
+    gb_plan plan;
+    plan_for_stream(copy, &plan);
+    if (plan.route == GB_ROUTE_FILL) {
+        // The host reads the value now, so no GPU may be about to write it.
+        return copy->allocations[GB_DST] && !copy->places[GB_SRC].gpu;
+    }
+    const bool crosses = plan.route == GB_ROUTE_UPLOAD || plan.route == GB_ROUTE_DOWNLOAD;
+    return may_keep_host && crosses && !plan.crossing.packs && !plan.crossing.reorders;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): neither half of a copy through a temporary needs another
+static gb_status enqueue_one(const gb_copy *copy, gb_queue stream, gb_work *mark) {
+    gb_plan plan;
+    plan_for_stream(copy, &plan);
+    if (plan.route != GB_ROUTE_OVERLAP) {
+        return plan.route == GB_ROUTE_NOTHING
+                   ? GB_OK
+                   : gb_enqueue_unstaged(stream.device, stream.handle, &plan);
+    }
+    gb_copy halves[2];
+    GB_SCOPED(gb_allocation_drop) gb_allocation *temporary = NULL;
+    GB_TRY(gb_copy_split(copy, stream.device, halves, &temporary));
+    GB_TRY(gb_work_add(mark, (gb_access){.allocation = temporary}));
+    GB_TRY(enqueue_one(&halves[0], stream, mark));
+    return enqueue_one(&halves[1], stream, mark);
+}
+
+static gb_status enqueue_all(const void *context, gb_queue stream, gb_work *mark) {
+    const copies *all = context;
+    for (int64_t index = all->begin; index < all->end; index++) {
+        GB_TRY(enqueue_one(gb_copy_list_at(all->list, index), stream, mark));
+    }
+    return GB_OK;
+}
+
+// Leaves `out` NULL if the copies are complete.
+static gb_status queue_or_run(const copies *all, const gb_order *order, const gb_claim *claim,
+                              bool may_keep_host, gb_work **out) {
+    bool queues = gb_order_gpu(order, claim) != NULL;
+    for (int64_t index = all->begin; index < all->end && queues; index++) {
+        queues = can_queue(gb_copy_list_at(all->list, index), may_keep_host);
+    }
+    bool batch_can_start = false;
+    if (queues && all->end - all->begin > FEW_COPIES) {
+        GB_TRY(gb_order_is_clear(order, claim, &batch_can_start));
+    }
+    if (queues && !batch_can_start) {
+        return gb_order_queue(order, claim, enqueue_all, all, out);
+    }
+    GB_TRY(gb_order_wait(order, claim));
+    return gb_copy_many(all->list, all->begin, all->end);
+}
+
+gb_status gb_submit(const gb_copy_list *list, int64_t begin, int64_t end, const gb_order *order) {
+    const copies all = {list, begin, end};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_work_drop) gb_work *queued = NULL;
+    GB_TRY(claim_all(&all, &claim));
+    return queue_or_run(&all, order, &claim, false, &queued);
+}
+
+static gb_status run_task(void *copy, gb_status so_far) {
+    return so_far == GB_OK ? gb_copy_execute(copy) : so_far;
+}
+
+gb_status gb_submit_async(gb_copy *copy, const gb_order *order, gb_work **out) {
+    const gb_copy_list list = gb_copy_list_of(copy);
+    const copies all = {&list, 0, list.count};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_TRY(claim_all(&all, &claim));
+    if (order->has_stream) {
+        GB_TRY(queue_or_run(&all, order, &claim, true, out));
+    } else if (list.count > 0 || order->after.count > 0) {
+        return gb_order_defer(order, &claim,
+                              &(gb_task_request){run_task, copy, sizeof *copy, false}, out);
+    }
+    return *out ? GB_OK : gb_work_create_done(out);
+}

@@ -1,0 +1,258 @@
+#include "core/work.h"
+
+#include "core/growing.h"
+#include "core/range_index.h"
+#include "core/threads.h"
+
+enum { PENDING, FINISHING, DONE };
+
+typedef struct gb_use {
+    gb_indexed entry;
+    gb_work *work;
+    gb_allocation *allocation;
+    bool writes, indexed;
+} gb_use;
+
+static gb_monitor monitor; // guards all below and each work's listeners; signals each end
+static TAILQ_HEAD(, gb_work) pending;
+static gb_range_index uses[2]; // by whether they write
+static _Atomic int64_t pending_count, latest;
+static unsigned process;
+
+static void forget_work(void) {
+    gb_monitor_reset(&monitor);
+    TAILQ_INIT(&pending);
+    uses[false] = uses[true] = (gb_range_index){0};
+    pending_count = 0;
+    process++;
+}
+GB_RESET_IN_EACH_PROCESS(forget_work)
+
+gb_status gb_work_list_append(gb_work_list *list, gb_work *work) {
+    if (list->count == 0 || list->items[list->count - 1] != work) {
+        GB_TRY(GB_RESERVE(list->items, list->capacity, list->count + 1));
+        list->items[list->count++] = gb_work_retain(work);
+    }
+    return GB_OK;
+}
+
+void gb_work_list_clear(gb_work_list *list) {
+    for (int64_t i = 0; i < list->count; i++) {
+        gb_work_drop(&list->items[i]);
+    }
+    free((void *)list->items);
+    *list = (gb_work_list){0};
+}
+
+static void let_go_of_memory(gb_work *work) {
+    for (; work->use_count > 0; work->use_count--) {
+        gb_allocation_drop(&work->uses[work->use_count - 1].allocation);
+    }
+    free(work->uses);
+    work->uses = NULL;
+}
+
+void gb_work_drop(gb_work **variable) {
+    gb_work *work = *variable;
+    *variable = NULL;
+    if (work && --work->references == 0) {
+        let_go_of_memory(work);
+        if (work->kind->destroy) {
+            work->kind->destroy(work);
+        }
+        free(work->message);
+        free(work);
+    }
+}
+
+gb_status gb_work_create(const gb_work_kind *kind, size_t bytes, gb_work **out) {
+    gb_work *work = *out = calloc(1, bytes);
+    if (!work) {
+        return GB_FAIL_NO_HOST_MEMORY();
+    }
+    work->kind = kind;
+    work->references = 1;
+    work->process = process;
+    STAILQ_INIT(&work->listeners);
+    return GB_OK;
+}
+
+gb_status gb_work_create_done(gb_work **out) {
+    static const gb_work_kind done = {0};
+    GB_TRY(gb_work_create(&done, sizeof **out, out));
+    (*out)->state = DONE;
+    return GB_OK;
+}
+
+gb_status gb_work_add(gb_work *work, gb_access access) {
+    GB_TRY(GB_RESERVE(work->uses, work->use_capacity, work->use_count + 1));
+    work->uses[work->use_count++] = (gb_use){
+        .entry.range = access.range,
+        .work = work,
+        .allocation = access.allocation ? gb_allocation_retain(access.allocation) : NULL,
+        .writes = access.writes,
+    };
+    return GB_OK;
+}
+
+static void remove_from_index(gb_use *use) {
+    if (use->indexed) {
+        gb_index_remove(&uses[use->writes], &use->entry);
+        use->indexed = false;
+    }
+}
+
+// Without this, n writes to one array would each wait for all those before them.
+static void remove_covered(gb_range written, int64_t follows) {
+    for (int writes = 0; writes < 2; writes++) {
+        GB_FOR_EACH_MEETING (entry, &uses[writes], written) {
+            gb_use *use = (gb_use *)entry;
+            if (use->work->serial <= follows && gb_range_covers(written, entry->range)) {
+                remove_from_index(use);
+            }
+        }
+    }
+}
+
+void gb_work_publish(gb_work *work, int64_t follows) {
+    pthread_mutex_lock(&monitor.lock);
+    work->serial = ++latest;
+    work->references++; // until it is finished
+    pending_count++;
+    TAILQ_INSERT_TAIL(&pending, work, link);
+    for (gb_use *use = work->uses; use < work->uses + work->use_count; use++) {
+        if (use->writes && follows > 0) {
+            remove_covered(use->entry.range, follows);
+        }
+        use->indexed = use->entry.range.size > 0;
+        if (use->indexed) {
+            gb_index_insert(&uses[use->writes], &use->entry);
+        }
+    }
+    pthread_mutex_unlock(&monitor.lock);
+}
+
+int64_t gb_work_latest(void) {
+    return latest;
+}
+
+// Settles the outcome, unless another thread has. From then on no listener joins the queue.
+static bool begin_finishing(gb_work *work, gb_status status) {
+    pthread_mutex_lock(&monitor.lock);
+    const bool first = work->state == PENDING;
+    if (first) {
+        work->status = status;
+        work->message = status == GB_OK ? NULL : strdup(gb_message());
+        work->state = FINISHING;
+        for (int64_t i = 0; i < work->use_count; i++) {
+            remove_from_index(&work->uses[i]);
+        }
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    return first;
+}
+
+void gb_work_finish(gb_work *work, gb_status status) {
+    if (!begin_finishing(work, status)) {
+        return;
+    }
+    let_go_of_memory(work);
+    for (gb_listener *listener; (listener = STAILQ_FIRST(&work->listeners));) {
+        STAILQ_REMOVE_HEAD(&work->listeners, link);
+        listener->notify(listener);
+    }
+    pthread_mutex_lock(&monitor.lock);
+    work->state = DONE;
+    TAILQ_REMOVE(&pending, work, link);
+    pending_count--;
+    pthread_mutex_unlock(&monitor.lock);
+    pthread_cond_broadcast(&monitor.changed);
+    gb_work_drop(&work);
+}
+
+bool gb_any_work_is_pending(void) {
+    return pending_count > 0;
+}
+
+gb_status gb_find_pending_work(gb_work_list *out) {
+    gb_status status = GB_OK;
+    pthread_mutex_lock(&monitor.lock);
+    for (gb_work *work = TAILQ_FIRST(&pending); work && status == GB_OK;
+         work = TAILQ_NEXT(work, link)) {
+        status = gb_work_list_append(out, work);
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    return status;
+}
+
+static gb_status find_uses(const gb_range_index *index, gb_range range, gb_work_list *out) {
+    GB_FOR_EACH_MEETING (entry, index, range) {
+        GB_TRY(gb_work_list_append(out, ((gb_use *)entry)->work));
+    }
+    return GB_OK;
+}
+
+gb_status gb_find_conflicts(gb_access access, gb_work_list *out) {
+    pthread_mutex_lock(&monitor.lock);
+    gb_status status = find_uses(&uses[true], access.range, out);
+    if (status == GB_OK && access.writes) {
+        status = find_uses(&uses[false], access.range, out);
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    return status;
+}
+
+bool gb_work_is_inherited(const gb_work *work) {
+    return work->process != process && work->state == PENDING;
+}
+
+bool gb_work_is_done(const gb_work *work) {
+    return work->state == DONE || work->process != process;
+}
+
+// Work that is finishing is waited for even past the deadline: it is over, and about to say so.
+static bool is_worth_waiting(const gb_work *work, int64_t deadline) {
+    return !gb_work_is_done(work) && (work->state == FINISHING || gb_now_ns() < deadline);
+}
+
+bool gb_work_wait(gb_work *work, int64_t deadline) {
+    for (int64_t since = 0; work->kind->poll && !gb_work_is_done(work);) {
+        work->kind->poll(work);
+        if (!is_worth_waiting(work, deadline)) {
+            break;
+        }
+        gb_back_off(&since);
+    }
+    if (!work->kind->poll && is_worth_waiting(work, deadline)) {
+        pthread_mutex_lock(&monitor.lock);
+        while (is_worth_waiting(work, deadline)) {
+            gb_monitor_wait(&monitor, work->state == FINISHING ? GB_NEVER : deadline);
+        }
+        pthread_mutex_unlock(&monitor.lock);
+    }
+    return gb_work_is_done(work);
+}
+
+gb_status gb_work_outcome(const gb_work *work) {
+    if (gb_work_is_inherited(work)) {
+        return GB_FAIL(GB_DEVICE_FAILED,
+                       "this work was still pending at a fork, and goes on only in the parent");
+    }
+    return work->status == GB_OK
+               ? GB_OK
+               : GB_FAIL(work->status, "%s", work->message ? work->message : "a copy failed");
+}
+
+void gb_work_listen(gb_work *work, gb_listener *listener, bool urgent) {
+    pthread_mutex_lock(&monitor.lock);
+    const bool later = work->state == PENDING && work->process == process;
+    if (later) {
+        STAILQ_INSERT_TAIL(&work->listeners, listener, link);
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    if (!later) {
+        listener->notify(listener);
+    } else if (urgent && work->kind->hurry) {
+        work->kind->hurry(work);
+    }
+}

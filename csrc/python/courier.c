@@ -1,0 +1,168 @@
+#include "python/courier.h"
+
+#include "core/order.h"
+#include "core/threads.h"
+
+STAILQ_HEAD(errands, gb_errand);
+
+static gb_monitor monitor; // guards all below; signals new errands, and the last visitor's leaving
+static struct errands cleanups, callbacks;
+static bool courier_started, closed;
+static int visitors; // threads between gb_enter_python and gb_leave_python
+
+static bool exiting; // guarded by the GIL
+
+// What a thread sends inside gb_release_with_gil, it runs there too, in a loop rather than by
+// recursion: an owner may hold a Buffer that has an owner, to any depth.
+static _Thread_local struct {
+    bool active;
+    struct errands errands;
+} releasing;
+
+static void forget_courier(void) {
+    gb_monitor_reset(&monitor);
+    STAILQ_INIT(&cleanups);
+    STAILQ_INIT(&callbacks);
+    courier_started = false;
+    visitors = 0;
+}
+GB_RESET_IN_EACH_PROCESS(forget_courier)
+
+static gb_errand *take_first(struct errands *queue) {
+    gb_errand *errand = STAILQ_FIRST(queue);
+    if (errand) {
+        STAILQ_REMOVE_HEAD(queue, link);
+    }
+    return errand;
+}
+
+static void run(gb_errand *errand) {
+    GB_KEEP_EXCEPTION();
+    errand->run(errand);
+}
+
+static void run_sent(bool callbacks_too) {
+    for (;;) {
+        pthread_mutex_lock(&monitor.lock);
+        gb_errand *errand =
+            take_first(callbacks_too && STAILQ_EMPTY(&cleanups) ? &callbacks : &cleanups);
+        pthread_mutex_unlock(&monitor.lock);
+        if (!errand) {
+            return;
+        }
+        run(errand);
+    }
+}
+
+void gb_run_cleanups(void) {
+    run_sent(false);
+}
+
+bool gb_release_with_gil(gb_allocation *allocation) {
+    if (allocation->origin == GB_OWN || releasing.active) {
+        return gb_allocation_release(allocation);
+    }
+    releasing.active = true;
+    STAILQ_INIT(&releasing.errands);
+    const bool surplus = gb_allocation_release(allocation);
+    for (gb_errand *errand; (errand = take_first(&releasing.errands));) {
+        run(errand);
+    }
+    releasing.active = false;
+    return surplus;
+}
+
+bool gb_enter_python(PyGILState_STATE *out) {
+    pthread_mutex_lock(&monitor.lock);
+    const bool open = !closed;
+    visitors += open;
+    pthread_mutex_unlock(&monitor.lock);
+    if (open) {
+        *out = PyGILState_Ensure();
+    }
+    return open;
+}
+
+void gb_leave_python(PyGILState_STATE state) {
+    PyGILState_Release(state);
+    pthread_mutex_lock(&monitor.lock);
+    visitors--;
+    pthread_mutex_unlock(&monitor.lock);
+    pthread_cond_broadcast(&monitor.changed);
+}
+
+static bool has_errands(void) {
+    return !STAILQ_EMPTY(&cleanups) || !STAILQ_EMPTY(&callbacks);
+}
+
+static void *run_errands(void *unused) {
+    (void)unused;
+    for (PyGILState_STATE state;;) {
+        pthread_mutex_lock(&monitor.lock);
+        while (!has_errands()) {
+            gb_monitor_wait(&monitor, GB_NEVER);
+        }
+        pthread_mutex_unlock(&monitor.lock);
+        if (!gb_enter_python(&state)) {
+            return NULL;
+        }
+        run_sent(true);
+        gb_leave_python(state);
+    }
+}
+
+// If the courier cannot start, the next errand tries again.
+static void enqueue(struct errands *queue, gb_errand *errand) {
+    pthread_mutex_lock(&monitor.lock);
+    STAILQ_INSERT_TAIL(queue, errand, link);
+    if (!courier_started && !closed) {
+        courier_started = gb_start_thread("gpubuf-courier", run_errands, NULL);
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    pthread_cond_broadcast(&monitor.changed);
+}
+
+void gb_send_cleanup(gb_errand *errand) {
+    if (releasing.active) {
+        STAILQ_INSERT_TAIL(&releasing.errands, errand, link);
+    } else {
+        enqueue(&cleanups, errand);
+    }
+}
+
+void gb_send_callback(gb_errand *errand) {
+    enqueue(&callbacks, errand);
+}
+
+bool gb_is_exiting(void) {
+    return exiting;
+}
+
+// Python ends a thread that asks for the GIL during finalisation, so none of ours may by then.
+static gb_status finish_work_and_close(void) {
+    const gb_status status = gb_wait_for_pending(GB_ALL_GPUS);
+    pthread_mutex_lock(&monitor.lock);
+    closed = true;
+    while (visitors > 0) {
+        gb_monitor_wait(&monitor, GB_NEVER);
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    return status;
+}
+
+static PyObject *at_exit(PyObject *self, PyObject *unused) {
+    (void)self, (void)unused;
+    exiting = true;
+    const int result = GB_WITHOUT_GIL(finish_work_and_close());
+    run_sent(true);
+    return result < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+int gb_py_register_exit(void) {
+    static PyMethodDef definition = {"finish_pending_copies", at_exit, METH_NOARGS, NULL};
+    GB_OWNED PyObject *add_handler = gb_py_import("atexit", "register");
+    GB_OWNED PyObject *handler =
+        add_handler ? PyObject_CallFunction(add_handler, "N", PyCFunction_New(&definition, NULL))
+                    : NULL;
+    return handler ? 0 : -1;
+}

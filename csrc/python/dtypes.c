@@ -1,0 +1,63 @@
+#include "python/dtypes.h"
+
+#include "python/arguments.h"
+
+int gb_check_dtype(PyArray_Descr *dtype) {
+    if (PyDataType_REFCHK(dtype) || PyDataType_ELSIZE(dtype) == 0) {
+        PyErr_Format(PyExc_TypeError, "%R is not supported: its items %s", dtype,
+                     PyDataType_REFCHK(dtype) ? "are objects or vary in width" : "have no size");
+        return -1;
+    }
+    return 0;
+}
+
+PyArray_Descr *gb_parse_dtype(PyObject *object) {
+    PyArray_Descr *dtype = NULL;
+    if (PyArray_DescrConverter(object ? object : Py_None, &dtype) && gb_check_dtype(dtype) < 0) {
+        Py_CLEAR(dtype);
+    }
+    return dtype;
+}
+
+PyArray_Descr *gb_parse_item_dtype(PyObject *object) {
+    PyArray_Descr *dtype = gb_parse_dtype(object);
+    if (dtype && PyDataType_HASSUBARRAY(dtype)) {
+        PyErr_Format(PyExc_TypeError, "dtype must be that of one item, not the subarray %S", dtype);
+        Py_CLEAR(dtype);
+    }
+    return dtype;
+}
+
+PyArray_Descr *gb_unfold_subarrays(PyArray_Descr *dtype, int *ndim, int64_t shape[GB_MAX_NDIM]) {
+    for (; PyDataType_HASSUBARRAY(dtype); dtype = PyDataType_SUBARRAY(dtype)->base) {
+        int64_t inner[GB_MAX_NDIM];
+        const int more =
+            gb_parse_integers(PyDataType_SUBARRAY(dtype)->shape, "the dtype's shape", inner);
+        if (more < 0 || gb_check_ndim(*ndim + more) < 0) {
+            return NULL;
+        }
+        memcpy(shape + *ndim, inner, more * sizeof *inner);
+        *ndim += more;
+    }
+    return dtype;
+}
+
+PyArray_Descr *gb_converted_dtype(PyArray_Descr *wanted, PyArray_Descr *source) {
+    const bool keeps_unit =
+        PyDataType_ISDATETIME(wanted) && wanted->type_num == source->type_num &&
+        ((PyArray_DatetimeDTypeMetaData *)PyDataType_C_METADATA(wanted))->meta.base ==
+            NPY_FR_GENERIC;
+    return keeps_unit ? PyArray_DescrNewByteorder(source, wanted->byteorder)
+                      : (PyArray_Descr *)Py_NewRef((PyObject *)wanted);
+}
+
+bool gb_is_ml_dtype(const PyArray_Descr *dtype, const char *name) {
+    if (gb_is_builtin(dtype)) {
+        return false;
+    }
+    GB_OWNED PyObject *own_name = PyType_GetName(dtype->typeobj);
+    if (!own_name) {
+        PyErr_Clear(); // it is then treated like any unknown dtype
+    }
+    return own_name && PyUnicode_CompareWithASCIIString(own_name, name) == 0;
+}

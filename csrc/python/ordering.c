@@ -1,0 +1,109 @@
+#include "python/ordering.h"
+
+#include "core/threads.h"
+#include "python/arguments.h"
+#include "python/courier.h"
+
+enum { SIGNAL_CHECK_NS = 100000000 };
+
+static int find_queue(PyObject *number, int64_t lowest, const gb_device *assumed, gb_queue *out) {
+    int64_t handle = 0;
+    if (gb_parse_integer(number, "stream", &handle) < 0) {
+        return -1;
+    }
+    if (handle < lowest) {
+        PyErr_Format(PyExc_ValueError,
+                     "stream must be 1 for the legacy default stream, 2 for the per-thread one, or "
+                     "a handle, not %R",
+                     number);
+        return -1;
+    }
+    return GB_WITHOUT_GIL(gb_queue_find((gb_stream)handle, assumed, out));
+}
+
+int gb_parse_stream_number(PyObject *number, const gb_device *assumed, gb_queue *out) {
+    return find_queue(number, GB_LEGACY_STREAM, assumed, out);
+}
+
+static int ask_for_handle(PyObject *stream, gb_queue *out) {
+    GB_OWNED PyObject *method = NULL;
+    if (gb_py_find_attribute(stream, GB_NAME("__cuda_stream__"), &method) == 0) {
+        return gb_py_wrong_type(
+            PyExc_TypeError, "stream must be an object with __cuda_stream__, or an integer handle",
+            stream);
+    }
+    GB_OWNED PyObject *answer = method ? PyObject_CallNoArgs(method) : NULL;
+    int64_t version_and_handle[2];
+    if (!answer || gb_parse_pair(answer, "the result of __cuda_stream__", version_and_handle) < 0) {
+        return -1;
+    }
+    if (version_and_handle[0] != 0) {
+        PyErr_Format(PyExc_ValueError, "__cuda_stream__ gave %R, but only version 0 is known",
+                     answer);
+        return -1;
+    }
+    return find_queue(PyTuple_GetItem(answer, 1), GB_NULL_STREAM, NULL, out);
+}
+
+int gb_parse_stream(PyObject *stream, gb_order *out) {
+    out->has_stream = gb_is_given(stream);
+    if (!out->has_stream) {
+        return 0;
+    }
+    if (Py_IS_TYPE(stream, gb_stream_type)) {
+        out->stream = ((gb_stream_object *)stream)->queue;
+        return GB_WITHOUT_GIL(gb_queue_check(out->stream));
+    }
+    return PyIndex_Check(stream) ? find_queue(stream, GB_NULL_STREAM, NULL, &out->stream)
+                                 : ask_for_handle(stream, &out->stream);
+}
+
+static bool is_work(PyObject *object) {
+    return Py_IS_TYPE(object, gb_event_type) || Py_IS_TYPE(object, gb_future_type);
+}
+
+static int follow(PyObject *object, gb_order *out) {
+    return is_work(object)
+               ? gb_py_check(gb_work_list_append(&out->after, ((gb_work_object *)object)->work))
+               : gb_py_wrong_type(PyExc_TypeError,
+                                  "a call can only come after an Event or a Future of gpubuf's",
+                                  object);
+}
+
+int gb_parse_after(PyObject *after, gb_order *out) {
+    if (!after) {
+        return 0;
+    }
+    if (is_work(after) || !PyType_GetSlot(Py_TYPE(after), Py_tp_iter)) {
+        return follow(after, out);
+    }
+    GB_OWNED PyObject *entries = PySequence_Tuple(after);
+    for (Py_ssize_t index = 0; entries && index < Py_SIZE(entries); index++) {
+        if (follow(PyTuple_GetItem(entries, index), out) < 0) {
+            return -1;
+        }
+    }
+    return entries ? 0 : -1;
+}
+
+int gb_py_wait(gb_work *work, int64_t deadline) {
+    while (!gb_work_is_done(work)) {
+        PyThreadState *thread = PyEval_SaveThread();
+        const bool done = gb_work_wait(work, gb_min(deadline, gb_now_ns() + SIGNAL_CHECK_NS));
+        PyEval_RestoreThread(thread);
+        if (!done && gb_now_ns() >= deadline) {
+            return 0;
+        }
+        if (!done && PyErr_CheckSignals() < 0) {
+            return -1;
+        }
+    }
+    gb_run_cleanups();
+    return 1;
+}
+
+PyObject *gb_work_object_done(PyObject *self, PyObject *unused) {
+    (void)unused;
+    const int done = gb_py_wait(((gb_work_object *)self)->work, 0);
+    return done < 0 ? NULL : PyBool_FromLong(done);
+}
