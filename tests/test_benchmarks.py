@@ -1,21 +1,27 @@
 """The benchmark's harness, on tiny rows and without CuPy or PyTorch. No speed is asserted."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
+import time
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks import report
+from benchmarks import measurement, report
+from benchmarks.columns import CELLS, OVERLAP
 from benchmarks.command import main
 from benchmarks.contest import Outcome, Result
 from benchmarks.host_memory import HostMemory, holds
-from benchmarks.libraries import EXPERT, OURS, PLAIN, NumPy, Way
-from benchmarks.operands import MIB, device, host, pinned
-from benchmarks.rows import GROUPS, Row, into, to, to_new
+from benchmarks.libraries import EXPERT, KERNEL_ALONE, OURS, PLAIN, UPLOAD_ALONE, Gpubuf, NumPy, Way
+from benchmarks.operands import MIB, Operand, device, host, pinned
+from benchmarks.rows import GROUPS, Row, Table, into, to, to_new
+from benchmarks.stream_work import Exchange
 from benchmarks.timing import MIN_REPEATS
-from benchmarks.work import Allocate, Batch, Fill, Pin, Slice
+from benchmarks.work import Allocate, Batch, Copy, Fill, Pin, Slice
 
 import gpubuf as gb
 
@@ -34,7 +40,48 @@ WORK = {
     "allocate": Allocate(pinned("f4", *PLANE)),
     "pin": Pin(pinned("f4", *PLANE)),
     "slice": Slice(device("f4", *PLANE), "10:20, ::2"),
+    "import": Exchange(host("f4", *PLANE), "NumPy", exports=False),
+    "export": Exchange(pinned("f4", *PLANE), "NumPy", exports=True),
 }
+
+
+def shrunk(value):
+    """The same work on small arrays."""
+    if isinstance(value, Operand):
+        longest = round(4096 ** (1 / len(value.parent_shape)))
+        return replace(value, parent_shape=tuple(min(n, longest) for n in value.parent_shape))
+    if is_dataclass(value):
+        return replace(value, **{name: shrunk(field) for name, field in vars(value).items()})
+    return value
+
+
+STREAMS = [
+    table._replace(rows=[row._replace(work=shrunk(row.work)) for row in table.rows])
+    for table in GROUPS["streams"]
+]
+STREAM_WORK = {row.name: row.work for table in STREAMS for row in table.rows}
+
+
+class Peer(Gpubuf):
+    """Takes a peer's part in the harness, with Buffers for its arrays."""
+
+    name, tier = "PyTorch", PLAIN
+    share = staticmethod(gb.from_dlpack)
+
+    def copy_ways(self, work):
+        return (way._replace(tier=PLAIN) for way in super().copy_ways(work))
+
+    def queueing_way(self, work):
+        return super().queueing_way(work)._replace(tier=PLAIN)
+
+    starting_way = queueing_way
+
+    def pinning_in_place_ways(self):
+        return ()
+
+
+def one_table(*rows):
+    return {"table": [Table("Tiny rows", list(rows))]}
 
 
 @pytest.fixture
@@ -43,7 +90,7 @@ def run(tmp_path):
 
     def run_on(work):
         path = tmp_path / "figures.json"
-        status = main([*QUICK, f"--json={path}"], {"table": [Row("tiny", work, 2)]})
+        status = main([*QUICK, "--in-process", f"--json={path}"], one_table(Row("tiny", work, 2)))
         (row,) = json.loads(path.read_text())["rows"]
         return status, {result["contender"]: result for result in row["contenders"]}
 
@@ -53,7 +100,7 @@ def run(tmp_path):
 @pytest.mark.parametrize("name", WORK)
 def test_each_sort_of_work_is_checked_and_timed(run, name):
     status, results = run(WORK[name])
-    assert [result["failure"] for result in results.values()] == [None] * len(results)
+    assert {result["failure"] for result in results.values()} == {None}
     assert all(result["repeats"] >= MIN_REPEATS for result in results.values())
     assert status == 0
 
@@ -83,6 +130,86 @@ def test_wrong_device_contents_fail_the_run(run, monkeypatch, name, function, wr
     monkeypatch.setattr(gb, function, wrong)
     status, results = run(WORK[name])
     assert (status, results[f"gpubuf {function}"]["failure"]) == (1, "wrong result")
+
+
+@pytest.fixture
+def stream_page(tmp_path):
+    """Run the streams group, and return the cells of its Markdown page by row and column."""
+
+    def run_with(*arguments):
+        path = tmp_path / "page.md"
+        arguments = [*arguments, "--group=streams", "--in-process"]
+        assert main([*arguments, f"--markdown={path}"], {"streams": STREAMS}) == 0
+        blocks = path.read_text(encoding="utf-8").split("\n\n")
+        assert f"- Command: `python tests/benchmarks {' '.join(arguments)}`" in blocks[0]
+        cells = {}
+        for table in (block for block in blocks if block.startswith("| ")):
+            (_, *columns), _, *rows = (line[2:-2].split(" | ") for line in table.splitlines())
+            cells |= {name: dict(zip(columns, row, strict=True)) for name, *row in rows}
+        assert "FAILED" not in "".join(blocks)
+        return cells
+
+    return run_with
+
+
+def test_the_page_leaves_out_what_only_peers_fill(stream_page):
+    cells = stream_page(*QUICK)
+    left_out = STREAM_WORK.keys() - cells.keys()
+    assert left_out == {"wrap a PyTorch tensor", "torch.from_dlpack of a Buffer"}
+    assert list(cells["copy 1 GiB"]) == ["Into a Buffer"]
+    assert list(cells["256 MiB into a new Buffer, with no stream"]) == list(OVERLAP[:-1])
+
+
+@pytest.mark.backends("fake")
+def test_a_peer_fills_the_other_cells(stream_page, monkeypatch):
+    monkeypatch.setattr(measurement, "_load_peers", lambda ordinal: ([Peer()], {}))
+    cells = stream_page("--budget=0", "--cold=1")
+    assert cells.keys() == STREAM_WORK.keys()
+    assert list(cells["copy 1 GiB"])[:3] == ["Into a Buffer", "Into a PyTorch tensor", "Plain"]
+    assert all(cells["1 GiB, until the call returns"].values())
+    assert all(cells["256 MiB into exposed memory, on a side stream"].values())
+    assert all(cells["256 MiB each way"].values())
+
+
+def drops_copies(function, when):
+    """Make `function` copy a destination onto itself, if `when(dst, src)`."""
+    return lambda dst, src, **options: function(dst, dst if when(dst, src) else src, **options)
+
+
+def is_upload(dst, src):
+    return isinstance(src, np.ndarray)
+
+
+def is_download(dst, src):
+    return isinstance(dst, np.ndarray)
+
+
+def is_on_device(dst, src):
+    return isinstance(src, gb.Buffer)
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "when"),
+    [
+        ("1 GiB, until the call returns", "copy_async", is_upload),
+        ("1 GiB, until it is complete", "copy_async", is_upload),
+        ("256 MiB each way", "copy_async", is_upload),
+        ("256 MiB each way", "copy_async", is_download),
+        ("256 MiB into a new Buffer, with no stream", "copy", is_on_device),
+        ("queue a device copy of 4 KiB on a stream", "copy", is_on_device),
+    ],
+)
+def test_a_dropped_background_copy_fails_the_run(run, monkeypatch, name, function, when):
+    monkeypatch.setattr(gb, function, drops_copies(getattr(gb, function), when))
+    status, results = run(STREAM_WORK[name])
+    assert status == 1
+    assert "wrong result" in [result["failure"] for result in results.values()]
+
+
+def test_an_exchange_that_copies_fails_the_run(run, monkeypatch):
+    monkeypatch.setattr(Gpubuf, "share", staticmethod(gb.from_numpy))
+    status, results = run(WORK["import"])
+    assert (status, results["gpubuf from NumPy"]["failure"]) == (1, "wrong result")
 
 
 def test_a_failing_peer_is_reported_and_the_run_goes_on(run, monkeypatch):
@@ -125,14 +252,47 @@ def test_ratios_use_the_fastest_right_result_and_means_are_capped():
         failed = Result("peer", EXPERT, failure="wrong result")
         return Outcome(Row("row", HOST_COPY, target), 0.5, [Result("", OURS, 1), *plain, failed])
 
+    table, uncounted = Table("", []), Table("", [], OVERLAP)
     outcomes = [outcome(5, 3, 2.5), outcome(5, 40), outcome(None, 1)]
-    assert report.row_line(outcomes[0]).endswith("| FAILED | 2.50x |  | 5x | 50% | 50% |")
-    assert report.geometric_means(outcomes) == {PLAIN: {"speedup": pytest.approx(5), "rows": 2}}
+    assert report.row_line(table, outcomes[0]).endswith("| FAILED | 2.50x |  | 5x | 50% | 50% |")
+    means = report.geometric_means([(table, outcomes), (uncounted, [outcome(5, 1)])])
+    assert means == {PLAIN: {"speedup": pytest.approx(5), "rows": 2}}
+
+
+@pytest.mark.parametrize(("both", "hidden"), [(10, "100%"), (11, "75%"), (14, "0%")])
+def test_the_share_hidden_is_of_the_upload(both, hidden):
+    seconds = {KERNEL_ALONE: 10, UPLOAD_ALONE: 4, OURS: both}
+    results = [Result("", tier, figure) for tier, figure in seconds.items()]
+    assert CELLS["Hidden"](Outcome(Row("row", HOST_COPY), None, results)) == hidden
 
 
 def test_row_names_are_distinct():
-    names = [row.name for rows in GROUPS.values() for row in rows]
+    names = [row.name for tables in GROUPS.values() for table in tables for row in table.rows]
     assert len(set(names)) == len(names)
+
+
+class Crash(Copy):
+    def trials(self, library, memory):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Hang(Copy):
+    def trials(self, library, memory):
+        time.sleep(600)
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("sort", "status"), [(Crash, -signal.SIGKILL), (Hang, 1)])
+def test_a_row_that_ends_its_process_costs_no_other_row(tmp_path, sort, status):
+    path, fatal = tmp_path / "figures.json", sort(*HOST_COPY.operands)
+    groups = one_table(Row("before", HOST_COPY), Row("fatal", fatal), Row("after", HOST_COPY))
+    assert main([*QUICK, "--limit=3", f"--json={path}"], groups) == 1
+    rows = json.loads(path.read_text())["rows"]
+    assert {row["name"]: row["contenders"][0]["failure"] for row in rows} == {
+        "before": None,
+        "fatal": f"it ended with status {status}; see standard error",
+        "after": None,
+    }
 
 
 def test_the_folder_runs_as_a_command():

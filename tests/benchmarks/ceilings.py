@@ -9,7 +9,8 @@ from . import host_memory
 from .operands import KIB, pinned
 from .timing import time_call
 
-LINK_UP, LINK_DOWN, HOST_COPY, DEVICE_MEMORY = "link up", "link down", "host copy", "device memory"
+LINK_UP, LINK_DOWN, LINK_BOTH_WAYS = "link up", "link down", "link both ways"
+HOST_COPY, DEVICE_MEMORY = "host copy", "device memory"
 
 
 @dataclass
@@ -51,6 +52,9 @@ def measure_ceilings(memory, driver, schedule):
             driver.copier("HtoD", src + offset, host, link_bytes)()
         rates[LINK_UP] = link_bytes / seconds(driver.copier("HtoD", dst, host, link_bytes))
         rates[LINK_DOWN] = link_bytes / seconds(driver.copier("DtoH", host, src, link_bytes))
+        half = link_bytes // 2
+        both_ways = driver.duplex_copier((dst, host), (host + half, src), half)
+        rates[LINK_BOTH_WAYS] = link_bytes / seconds(both_ways)
         rates[DEVICE_MEMORY] = 2 * nbytes / seconds(driver.copier("DtoD", dst, src, nbytes))
         ceilings.small_copy_seconds = min(
             seconds(driver.copier("HtoD", dst, host, 4 * KIB)),

@@ -1,33 +1,27 @@
-"""The command line: choose the rows and the libraries, run them, and report."""
+"""The command line: choose the rows, have them measured, and report."""
 
 import argparse
-import importlib
-import json
-import platform
 import re
+import shlex
 import time
-from contextlib import nullcontext
 from pathlib import Path
-
-import gpubuf as gb
-from gpubuf._core import driver_summary
 
 from . import __doc__ as description
 from . import report
-from .ceilings import measure_ceilings
-from .contest import run_row
-from .driver import Driver
-from .host_memory import CORES, HostMemory
-from .libraries import OURS, Gpubuf, NumPy
-from .operands import MIB
+from .measurement import measure
 from .rows import GROUPS
-from .timing import Schedule
+from .supervisor import measure_supervised
 
-_PEERS = {"PyTorch": ".peer_torch", "CuPy": ".peer_cupy"}
+_PROGRAM = "python tests/benchmarks"
 
 
 def _parse(arguments, groups):
-    parser = argparse.ArgumentParser("python tests/benchmarks", description=description)
+    """Return the options, the chosen tables, and the command that would repeat the run."""
+    outputs = argparse.ArgumentParser(add_help=False)
+    add = outputs.add_argument
+    add("--json", metavar="PATH", type=Path, help="write every contender's figure there")
+    add("--markdown", metavar="PATH", type=Path, help="write the tables there, as a docs page")
+    parser = argparse.ArgumentParser(_PROGRAM, description=description, parents=[outputs])
     add = parser.add_argument
     add("--group", nargs="+", choices=groups, help="default: table, or with --rows, every group")
     add("--rows", metavar="REGEX", help="only the rows whose names contain a match")
@@ -35,70 +29,43 @@ def _parse(arguments, groups):
     add("--pause", metavar="MS", type=float, default=0, help="sleep before each timed call")
     add("--budget", metavar="MS", type=float, default=100, help="time to spend on a contender")
     add("--cold", metavar="MIB", type=int, default=512, help="memory to rotate an operand over")
-    add("--json", metavar="PATH", type=Path, help="write every contender's figure there")
+    add("--limit", metavar="S", type=float, default=60, help="give up on a row that takes longer")
+    add("--in-process", action="store_true", help="for profilers: a crash or a hang ends the run")
     options = parser.parse_args(arguments)
-    chosen = options.group or (groups if options.rows else ["table"])
-    rows = [r for name in chosen for r in groups[name] if re.search(options.rows or "", r.name)]
-    if not rows:
+    tables = [
+        table._replace(rows=rows)
+        for name in options.group or (groups if options.rows else ["table"])
+        for table in groups[name]
+        if (rows := [row for row in table.rows if re.search(options.rows or "", row.name)])
+    ]
+    if not tables:
         parser.error(f"no row matches {options.rows!r}")
-    return options, rows
-
-
-def _load_peers(ordinal):
-    """Return the peers that work here, and why each of the others does not."""
-    peers, missing = [], {}
-    for name, module in _PEERS.items():
-        try:
-            peers.append(getattr(importlib.import_module(module, __package__), name)(ordinal))
-        except Exception as error:
-            missing[name] = f"left out ({type(error).__name__}: {error})"
-    return peers, missing
-
-
-def _describe_machine(device, libraries):
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = [f"{library.name} {library.version}" for library in libraries if library.version]
-    return {
-        "Device": next(f"{device}, {info.name}" for info in gb.devices() if info.device == device),
-        "Driver": driver_summary(),
-        "CPU": f"{model[1] if model else platform.machine()}, {CORES} cores",
-        "Versions": ", ".join([f"Python {platform.python_version()}", *versions]),
-    }
-
-
-def _run(rows, libraries, driver, machine, options):
-    """Print each row as it finishes, and return the Outcomes."""
-    largest = max(operand.parent_nbytes for row in rows for operand in row.work.operands)
-    memory = HostMemory(largest, options.cold * MIB)
-    ceilings = measure_ceilings(memory, driver, Schedule(options.budget / 1e3))
-    schedule = Schedule(options.budget / 1e3, options.pause / 1e3)
-    print(report.heading(machine, ceilings), flush=True)
-    outcomes = []
-    for row in rows:
-        outcomes.append(run_row(row, libraries, memory, ceilings, schedule))
-        print(report.row_line(outcomes[-1]), flush=True)
-        if options.json:  # After every row, so that a run that is cut short leaves its figures.
-            document = report.as_json(machine, ceilings, outcomes)
-            options.json.write_text(json.dumps(document, indent=1) + "\n")
-    return outcomes
+    _, repeatable = outputs.parse_known_args(arguments)
+    return options, tables, f"{_PROGRAM} {shlex.join(repeatable)}".rstrip()
 
 
 def main(arguments=None, groups=GROUPS):
-    """Return 1 if gpubuf failed any row, else 0. A peer's failure is only reported."""
-    options, rows = _parse(arguments, groups)
+    """Print each row as it finishes. Return 1 if gpubuf failed any, else 0."""
+    options, tables, command = _parse(arguments, groups)
     start = time.perf_counter()
-    device = gb.empty(0).device
-    libraries, driver, missing = [Gpubuf(), NumPy()], None, {}
-    if device != "cpu":
-        ordinal = int(device.removeprefix("cuda:"))
-        driver = Driver(ordinal)
-        peers, missing = ([], {}) if options.no_peers else _load_peers(ordinal)
-        libraries += [driver, *peers]
-    machine = _describe_machine(device, libraries) | missing
-    if options.pause:
-        machine["Pause before each call"] = f"{options.pause:g} ms"
-    with driver or nullcontext():
-        outcomes = _run(rows, libraries, driver, machine, options)
-    print(report.summary(outcomes))
+    sections = [report.Section(table, []) for table in tables]
+    slots = [section for section in sections for _ in section.table.rows]
+    rows = [row for table in tables for row in table.rows]
+    measurements = (measure if options.in_process else measure_supervised)(rows, options)
+    bench = next(measurements)
+    print(report.heading(command, bench), flush=True)
+    for (table, outcomes), outcome in zip(slots, measurements, strict=True):
+        if not outcomes:
+            print(report.table_heading(table))
+        outcomes.append(outcome)
+        print(report.row_line(table, outcome), flush=True)
+        # After every row, so that a run that is cut short leaves its figures.
+        for path, render in [
+            (options.json, report.as_json),
+            (options.markdown, report.as_markdown),
+        ]:
+            if path:
+                path.write_text(render(command, bench, sections), encoding="utf-8")
+    print(report.summary(sections))
     print(f"- The run took {time.perf_counter() - start:.0f} s")
-    return int(any(outcome.seconds(OURS) is None for outcome in outcomes))
+    return int(any(outcome.failed for section in sections for outcome in section.outcomes))

@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
-from .libraries import OURS, PLAIN
+from .libraries import KERNEL_ALONE, OURS, PLAIN, UPLOAD_ALONE
 from .rows import Row
 
 _HOPELESS_FACTOR = 2
@@ -43,6 +43,17 @@ class Outcome:
     def share_of_ceiling(self):
         return _ratio(self.least_seconds, self.seconds(OURS))
 
+    @property
+    def share_hidden(self):
+        """The part of an upload's time that it does not add to a kernel's."""
+        kernel, upload, both = map(self.seconds, (KERNEL_ALONE, UPLOAD_ALONE, OURS))
+        return (kernel + upload - both) / upload if kernel and upload and both else None
+
+    @property
+    def failed(self):
+        """Whether gpubuf failed. A peer's failure is only reported."""
+        return any(result.failure and result.tier.startswith(OURS) for result in self.results)
+
 
 def _ratio(numerator, denominator):
     return numerator / denominator if numerator and denominator else None
@@ -66,9 +77,7 @@ def _run_trial(trial, contender, best_so_far, schedule):
 def run_row(row, libraries, memory, ceilings, schedule):
     """Return the row's Outcome. A failure is recorded there, so that it costs no other figure."""
     outcome = Outcome(row, ceilings.least_seconds(row.work.traffic))
-    for library in libraries:
-        if any(operand.kind not in library.kinds for operand in row.work.operands):
-            continue
+    for library in row.work.contenders(libraries):
         try:
             for trial in row.work.trials(library, memory):
                 contender = f"{library.name} {trial.way.name}"

@@ -1,6 +1,7 @@
 """What the benchmark needs from a library, and the two that are always there."""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from importlib import metadata
 from typing import NamedTuple
 
@@ -11,10 +12,21 @@ import gpubuf as gb
 from . import host_memory
 
 OURS, PLAIN, EXPERT = "gpubuf", "plain", "expert"
+# The name of every tier that times gpubuf starts with OURS.
+KERNEL_ALONE, UPLOAD_ALONE = f"{OURS}, kernel alone", f"{OURS}, upload alone"
+
+
+def ours_into(peer):
+    """Return the tier of gpubuf's copies into a peer's arrays."""
+    return f"{OURS} into {peer}"
+
+
+def start_future(dst, src):
+    return gb.copy_async(dst, src).result
 
 
 class Way(NamedTuple):
-    """One way for a library to do a row's work. `call` returns only when the work is complete."""
+    """One way for a library to do a row's work. Unless noted, `call` also waits for it."""
 
     tier: str
     name: str
@@ -29,6 +41,7 @@ class Library:
     version: str
     tier = PLAIN  # That of its ordinary calls.
     kinds = ()
+    share: Callable  # Views another library's array without a copy.
 
     def allocate(self, operand):
         """Return an uninitialised parent array for `operand`."""
@@ -51,9 +64,23 @@ class Library:
     def trim(self):
         """Give up cached memory."""
 
+    def expose(self, arrays):
+        """Put the library's own arrays within the reach of other libraries."""
+
     def copy_ways(self, work):
         """`call(dst, src)`; if `work.allocates`, `dst` is None and the result is returned."""
         return ()
+
+    def queueing_way(self, work):
+        """`call(dst, src)` puts a copy on a stream, and returns a function that waits for it.
+
+        If the host is involved, that is a new side stream.
+        """
+        raise NotImplementedError
+
+    def starting_way(self, work):
+        """The same, by whatever means gives control back soonest."""
+        return self.queueing_way(work)
 
     def fill_ways(self, work):
         """`call(dst, value)`."""
@@ -74,11 +101,19 @@ class Library:
         """`call(operand)` returns newly page-locked memory."""
         return ()
 
+    def pinning_in_place_ways(self):
+        """`call(array)` is a context manager, inside which a NumPy array is page-locked."""
+        return ()
+
 
 class NumPy(Library):
     name = "NumPy"
     version = np.__version__
     kinds = ("host",)
+    share = staticmethod(np.from_dlpack)
+
+    def allocate(self, operand):
+        return np.empty(operand.parent_shape, operand.dtype)
 
     def write(self, array, values):
         host_memory.assign(array, values)
@@ -94,13 +129,14 @@ class NumPy(Library):
 
 
 class Gpubuf(Library):
-    """No Buffer is ever exposed here, so that no copy waits for the whole device."""
+    """A Buffer is exposed only where a row says so, since its copies then wait for the device."""
 
     name = "gpubuf"
     # A build that is run in place has no metadata.
     version = next((found.version for found in metadata.distributions(name="gpubuf")), None)
     tier = OURS
     kinds = ("host", "pinned", "device", "managed")
+    share = staticmethod(gb.wrap)
 
     def allocate(self, operand):
         return gb.empty(operand.parent_shape, operand.dtype, kind=operand.kind)
@@ -114,6 +150,10 @@ class Gpubuf(Library):
     def trim(self):
         gb.trim()
 
+    def expose(self, arrays):
+        for array in arrays:
+            _ = array.ptr
+
     def copy_ways(self, work):
         if not work.allocates:
             yield Way(OURS, "copy", gb.copy)
@@ -121,6 +161,19 @@ class Gpubuf(Library):
             yield Way(OURS, "from_numpy", lambda _, src: gb.from_numpy(src))
         else:
             yield Way(OURS, "to_numpy", lambda _, src: src.to_numpy())
+
+    def queueing_way(self, work):
+        stream = gb.Stream()
+        wait = stream.synchronize
+
+        def start(dst, src):
+            gb.copy(dst, src, stream=stream)
+            return wait
+
+        return Way(OURS, "copy on a stream", start)
+
+    def starting_way(self, work):
+        return Way(OURS, "copy_async", start_future)
 
     def fill_ways(self, work):
         yield Way(OURS, "fill", gb.copy if work.dst.kind == "host" else gb.Buffer.fill)
@@ -140,3 +193,13 @@ class Gpubuf(Library):
 
     def pinning_ways(self):
         yield Way(OURS, "empty", self.allocate)
+
+    def pinning_in_place_ways(self):
+        @contextmanager
+        def pinning(array):
+            buffer = gb.pin(array)
+            yield
+            del buffer
+            gb.synchronize()  # The release alone never blocks, so it leaves the pages locked.
+
+        yield Way(OURS, "pin", pinning)

@@ -11,6 +11,7 @@ class CuPy(Library):
     name = "CuPy"
     version = cupy.__version__
     kinds = ("host", "pinned", "device", "managed")
+    share = staticmethod(cupy.from_dlpack)
 
     def __init__(self, ordinal):
         cupy.cuda.Device(ordinal).use()
@@ -75,6 +76,27 @@ class CuPy(Library):
             yield Way(PLAIN, "astype, get", lambda dst, src: src.astype(dst.dtype).get(out=dst))
         else:
             yield Way(PLAIN, "get", lambda dst, src: src.get(out=dst))
+
+    def queueing_way(self, work):
+        stream, wait = cupy.cuda.Stream(non_blocking=True), self._wait
+
+        def within_device(dst, src):
+            cupy.copyto(dst, src)
+            return wait
+
+        def upload(dst, src):
+            dst.set(src, stream=stream)
+            return stream.synchronize
+
+        def download(dst, src):
+            src.get(stream=stream, out=dst, blocking=False)
+            return stream.synchronize
+
+        if not work.src.on_device:
+            return Way(PLAIN, "set on a side stream", upload)
+        if not work.dst.on_device:
+            return Way(PLAIN, "get on a side stream", download)
+        return Way(PLAIN, "copyto", within_device)
 
     def fill_ways(self, work):
         if work.dst.on_device:

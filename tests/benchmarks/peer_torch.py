@@ -39,6 +39,7 @@ class PyTorch(Library):
     name = "PyTorch"
     version = str(torch.__version__)
     kinds = ("host", "pinned", "device")
+    share = staticmethod(torch.from_dlpack)
 
     def __init__(self, ordinal):
         torch.cuda.set_device(ordinal)
@@ -158,6 +159,22 @@ class PyTorch(Library):
                 return out
 
             yield Way(EXPERT, "staged", staged)
+
+    def queueing_way(self, work):
+        stream, wait = torch.cuda.Stream(self._device), self._wait
+
+        def within_device(dst, src):
+            dst.copy_(src)
+            return wait
+
+        def across_link(dst, src):
+            with torch.cuda.stream(stream):
+                torch.as_tensor(dst).copy_(torch.as_tensor(src), non_blocking=True)
+            return stream.synchronize
+
+        if work.src.on_device and work.dst.on_device:
+            return Way(PLAIN, "copy_", within_device)
+        return Way(PLAIN, "copy_ on a side stream", across_link)
 
     def fill_ways(self, work):
         wait = self._wait

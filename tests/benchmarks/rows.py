@@ -1,10 +1,12 @@
-"""The rows. To add one, add a line."""
+"""The rows, in tables, in groups. To add a row, add a line."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from .columns import DESTINATIONS, OVERLAP, SPEEDS, VERSUS_PEERS
 from .operands import GIB, KIB, MIB, Operand, device, host, managed, pinned
+from .stream_work import Awaited, Duplex, Exchange, Hidden, IntoEach, PinInPlace, Queued, Started
 from .work import Allocate, Batch, Copy, Fill, Pin, Slice, Work
 
 
@@ -12,6 +14,13 @@ class Row(NamedTuple):
     name: str
     work: Work
     target: float | None = None  # The speed-up wanted over the peers' plain calls.
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[Row]
+    columns: tuple[str, ...] = SPEEDS  # Only tables with these count towards the means.
+    caption: str = ""
 
 
 def to(kind, src, dtype=None):
@@ -30,6 +39,15 @@ def into(dst, kind):
 
 def flat(memory, nbytes):
     return memory("f4", nbytes // 4)
+
+
+def upload(sort, memory, nbytes):
+    """A contiguous Copy of that sort, from `memory` to the device."""
+    return sort(flat(memory, nbytes), flat(device, nbytes))
+
+
+def both_ways(memory, nbytes):
+    return Duplex(upload(Copy, memory, nbytes), Copy(flat(device, nbytes), flat(memory, nbytes)))
 
 
 SQUARE = host("f4", 8192, 8192)
@@ -129,6 +147,51 @@ HOST = [
     Row("host: fill 64 MiB of float32", Fill(flat(host, 64 * MIB))),
     Row("host: fill the interior of 258³ float32", Fill(host("f4", 258, 258, 258)[INTERIOR])),
 ]
-# fmt: on
 
-GROUPS = {"table": TABLE, "cliffs": CLIFFS, "host": HOST}
+BACKGROUND = [
+    Row("1 GiB, until the call returns", upload(Started, host, GIB)),
+    Row("1 GiB, until it is complete", upload(Awaited, host, GIB)),
+    Row("4 KiB, until it is complete", upload(Awaited, host, 4 * KIB)),
+    Row("4 KiB pinned, until it is complete", upload(Awaited, pinned, 4 * KIB)),
+]
+
+# About twice as long as the upload, where the link moves 50 GB/s and the device 3,000.
+KERNEL = {"kernel": to("device", device("f4", 16384, 16384).transpose()), "launches": 16}
+BEHIND_A_KERNEL = [
+    Row("256 MiB into a new Buffer, with no stream", Hidden(to_new("device", flat(host, 256 * MIB)), **KERNEL)),
+    Row("256 MiB into exposed memory, on a side stream", Hidden(to("device", flat(host, 256 * MIB)), **KERNEL)),
+]
+
+BOTH_WAYS = [
+    Row("256 MiB each way", both_ways(host, 256 * MIB)),
+    Row("256 MiB each way, pinned", both_ways(pinned, 256 * MIB)),
+]
+
+FOREIGN_SIZES = {"4 KiB": 4 * KIB, "1 MiB": MIB, "16 MiB": 16 * MIB, "1 GiB": GIB}
+FOREIGN = [Row(f"copy {name}", upload(IntoEach, host, n)) for name, n in FOREIGN_SIZES.items()]
+
+CALLS = [
+    Row("queue a device copy of 4 KiB on a stream", upload(Queued, device, 4 * KIB)),
+    Row("wrap a PyTorch tensor", Exchange(device("f4", 512, 512), "PyTorch", exports=False)),
+    Row("torch.from_dlpack of a Buffer", Exchange(device("f4", 512, 512), "PyTorch", exports=True)),
+    Row("pin 1 GiB in place, and undo it", PinInPlace(flat(pinned, GIB))),
+]
+
+GROUPS = {
+    "table": [Table("Copies and allocations", TABLE)],
+    "cliffs": [Table("Untuned shapes", CLIFFS)],
+    "host": [Table("Host copies, against NumPy", HOST)],
+    "streams": [
+        Table("Uploads with `copy_async` and no stream", BACKGROUND, DESTINATIONS,
+              "The goal is to return within 100 µs. A percentage compares the speed with a Buffer's."),
+        Table("An upload behind a running kernel", BEHIND_A_KERNEL, OVERLAP,
+              "The kernel is a run of device transposes. Hidden is (kernel + upload - both) / upload."),
+        Table("An upload and a download at once", BOTH_WAYS, (*VERSUS_PEERS, "% ceiling"),
+              "Rates count both directions. Plain uses two streams, and expert two threads as well."),
+        Table("Uploads with `copy` into other libraries' arrays", FOREIGN, DESTINATIONS,
+              "A percentage compares the speed with a Buffer's."),
+        Table("The cost of a call", CALLS, VERSUS_PEERS,
+              "Plain has CuPy in gpubuf's place in an exchange, and the driver's own calls for pinning."),
+    ],
+}
+# fmt: on

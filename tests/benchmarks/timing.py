@@ -2,9 +2,11 @@
 
 import math
 import time
+import timeit
 from dataclasses import dataclass
 
 MIN_REPEATS = 5
+QUICK_CALL_LOOPS = 1000
 
 
 def time_call(function, *arguments):
@@ -14,6 +16,12 @@ def time_call(function, *arguments):
     seconds = time.perf_counter() - start
     del result
     return seconds
+
+
+def expression_sampler(expression, names):
+    """Return what times an expression that is too quick for the clock, or for a function call."""
+    timer = timeit.Timer(expression, globals=names)
+    return lambda: timer.timeit(QUICK_CALL_LOOPS) / QUICK_CALL_LOOPS
 
 
 def wait_until_quiet():

@@ -1,7 +1,5 @@
 """The sorts of work that a row can ask for, and how each is set up, checked and timed."""
 
-import itertools
-import timeit
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,18 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .arrays import CopyArrays, destinations, owner, parent_holds, place, poison, take_turn, views
 from .ceilings import DEVICE_MEMORY, HOST_COPY, LINK_DOWN, LINK_UP
-from .host_memory import holds
-from .libraries import NumPy, Way
+from .libraries import Way
 from .operands import KIB, Operand, device
-from .timing import time_call
+from .timing import expression_sampler, time_call
 
 _LEAST_BYTES_FOR_A_RATE = 64 * KIB
-_EXPRESSION_LOOPS = 1000
 _FILL_VALUE = 7
-
-# Shared by all contenders, so that none starts on the arrays that the last one left in cache.
-_turns = itertools.count()
 
 
 class Trial(NamedTuple):
@@ -41,60 +35,14 @@ class Work:
         """The bytes that must pass each hardware ceiling."""
         return {}
 
-
-def _owner(library, array):
-    """Ordinary arrays, and the peers' pinned ones, are NumPy's whoever copies them."""
-    return NumPy() if isinstance(array, np.ndarray) else library
-
-
-def _view(library, parent, operand):
-    return _owner(library, parent).view(parent, operand)
-
-
-def _place(library, operand, values):
-    """Return a parent array for `operand` that holds `values`."""
-    if operand.kind == "host":
-        return values
-    parent = library.allocate(operand)
-    _owner(library, parent).write(parent, values)
-    return parent
-
-
-def _destinations(library, memory, operand, count):
-    if operand.kind == "host":
-        return memory.destinations(operand, count)
-    parents = [library.allocate(operand) for _ in range(count)]
-    for parent in parents:  # First touches are not what a row measures.
-        _poison(library, parent)
-    return parents
-
-
-def _poison(library, parent):
-    _owner(library, parent).poison(parent)
-
-
-def _parent_holds(library, memory, parent, operand, expected):
-    """Say whether `operand`'s view of `parent` is NumPy's copy of `expected`."""
-    if not isinstance(parent, np.ndarray):
-        (out,) = memory.destinations(operand, 1)
-        _poison(library, out)
-        library.read(parent, out)
-        parent = out
-    return holds(operand.view_of(parent), operand, expected)
+    def contenders(self, libraries):
+        """Return what `trials` is called with: the libraries that have every kind of memory."""
+        kinds = {operand.kind for operand in self.operands}
+        return [library for library in libraries if kinds.issubset(library.kinds)]
 
 
 def _in_rotation(call, dsts, srcs):
-    def sample():
-        turn = next(_turns)
-        return time_call(call, dsts[turn % len(dsts)], srcs[turn % len(srcs)])
-
-    return sample
-
-
-def _repeated(expression, names):
-    """Time an expression that is too quick for the clock, or even for a function call."""
-    timer = timeit.Timer(expression, globals=names)
-    return lambda: timer.timeit(_EXPRESSION_LOOPS) / _EXPRESSION_LOOPS
+    return lambda: time_call(call, *take_turn(dsts, srcs))
 
 
 @dataclass(frozen=True)
@@ -137,34 +85,16 @@ class Copy(Work):
             return {LINK_UP: link_bytes, DEVICE_MEMORY: dst.nbytes}
         return {LINK_DOWN: link_bytes}
 
+    def ways(self, library):
+        return library.copy_ways(self)
+
+    def trial(self, way, arrays):
+        return Trial(way, partial(arrays.is_right, way), partial(arrays.sample, way))
+
     def trials(self, library, memory):
-        ways = list(library.copy_ways(self))
-        if not ways:
-            return
-        src, dst = self.src, self.dst
-        values = memory.sources(src, memory.rotation(src.parent_nbytes))
-        src_parents = [_place(library, src, array) for array in values]
-        srcs = [_view(library, parent, src) for parent in src_parents]
-        dst_parents = dsts = [None]
-        if not self.allocates:
-            dst_parents = _destinations(library, memory, dst, memory.rotation(dst.parent_nbytes))
-            dsts = [_view(library, parent, dst) for parent in dst_parents]
-
-        def is_right(call, sources):
-            # A new array cannot be poisoned, but a recycled one holds another turn's values.
-            turn = next(_turns) % len(sources)
-            if self.allocates:
-                parent = call(None, sources[turn])
-            else:
-                parent = dst_parents[0]
-                _poison(library, parent)
-                call(dsts[0], sources[turn])
-            return _parent_holds(library, memory, parent, dst, src.view_of(values[turn]))
-
-        for way in ways:
-            sources = src_parents if way.takes_parent else srcs
-            check = partial(is_right, way.call, sources)
-            yield Trial(way, check, _in_rotation(way.call, dsts, sources))
+        if ways := list(self.ways(library)):
+            arrays = CopyArrays(self, library, memory)
+            yield from (self.trial(way, arrays) for way in ways)
 
 
 @dataclass(frozen=True)
@@ -189,13 +119,13 @@ class Fill(Work):
         if not ways:
             return
         dst = self.dst
-        parents = _destinations(library, memory, dst, memory.rotation(dst.parent_nbytes))
-        dsts = [_view(library, parent, dst) for parent in parents]
+        parents = destinations(library, memory, dst, memory.rotation(dst.parent_nbytes))
+        dsts = views(library, parents, dst)
 
         def is_right(call):
-            _poison(library, parents[0])
+            poison(library, parents[0])
             call(dsts[0], _FILL_VALUE)
-            return _parent_holds(library, memory, parents[0], dst, _FILL_VALUE)
+            return parent_holds(library, memory, parents[0], dst, _FILL_VALUE)
 
         for way in ways:
             sample = _in_rotation(way.call, dsts, [_FILL_VALUE])
@@ -226,17 +156,16 @@ class Batch(Work):
         count, stack, item = self.count, self.stack, replace(self.item, kind="device")
         arrays = memory.sources(self.item, count * memory.rotation(stack.nbytes))
         batches = [arrays[start : start + count] for start in range(0, len(arrays), count)]
-        dsts = None if self.stacks else _destinations(library, memory, item, count)
+        dsts = None if self.stacks else destinations(library, memory, item, count)
 
         def is_right(call):
-            batch = batches[next(_turns) % len(batches)]
+            (batch,) = take_turn(batches)
             if self.stacks:
-                return _parent_holds(library, memory, call(None, batch), stack, np.stack(batch))
-            for dst in dsts:
-                _poison(library, dst)
+                return parent_holds(library, memory, call(None, batch), stack, np.stack(batch))
+            poison(library, *dsts)
             call(dsts, batch)
             pairs = zip(dsts, batch, strict=True)
-            return all(_parent_holds(library, memory, dst, item, array) for dst, array in pairs)
+            return all(parent_holds(library, memory, dst, item, array) for dst, array in pairs)
 
         for way in library.batch_ways(self):
             yield Trial(way, partial(is_right, way.call), _in_rotation(way.call, [dsts], batches))
@@ -263,7 +192,7 @@ class Allocate(Work):
             return sized.nbytes >= array.nbytes
 
         for way in library.allocation_ways(array.kind):
-            yield Trial(way, partial(is_right, way.call), _repeated(way.call, names))
+            yield Trial(way, partial(is_right, way.call), expression_sampler(way.call, names))
 
 
 @dataclass(frozen=True)
@@ -281,8 +210,8 @@ class Pin(Work):
 
         def is_right(call):
             pinned = call(self.array)
-            _owner(library, pinned).write(pinned, values)
-            return _parent_holds(library, memory, pinned, self.array, values)
+            owner(library, pinned).write(pinned, values)
+            return parent_holds(library, memory, pinned, self.array, values)
 
         def sample(call):
             library.trim()
@@ -306,11 +235,13 @@ class Slice(Work):
     def trials(self, library, memory):
         (values,) = memory.sources(self.array, 1)
         expression = f"array[{self.index}]"
-        names = {"array": _place(library, self.array, values)}
+        names = {"array": place(library, self.array, values)}
 
         def is_right():
             expected = eval(expression, {"array": values})
             view = replace(self.array, parent_shape=expected.shape)
-            return _parent_holds(library, memory, eval(expression, names), view, expected)
+            return parent_holds(library, memory, eval(expression, names), view, expected)
 
-        yield Trial(Way(library.tier, "index", expression), is_right, _repeated(expression, names))
+        yield Trial(
+            Way(library.tier, "index", expression), is_right, expression_sampler(expression, names)
+        )
