@@ -32,12 +32,12 @@ setup(
             include_dirs=[str(SOURCES)],
             define_macros=[("_GNU_SOURCE", None), ("Py_LIMITED_API", "0x030B0000")],
             extra_compile_args=[
-                *("-std=c11", "-O3", "-g0", "-pthread", "-fvisibility=hidden"),
+                *("-std=c11", "-O3", "-g0", "-pthread", "-fvisibility=hidden", "-flto=auto"),
                 # Lets conversion loops that hold a comparison vectorise; no value changes.
                 "-fno-trapping-math",
                 *("-isystem", numpy.get_include()),
             ],
-            extra_link_args=["-pthread"],
+            extra_link_args=["-pthread", "-flto=auto"],
             libraries=["dl", "m"],
             py_limited_api=True,
         )

@@ -129,7 +129,7 @@ def test_no_pairs():
 )
 def test_every_pair_is_checked_before_any_byte_moves(bad_pair, error):
     small, large = Twin.random(3, "f8", "numpy"), Twin.random(100_000, "f8", "device")
-    with pytest.raises(error):
+    with pytest.raises(error, match=r"in pairs\[2\]"):
         gb.copy_many([(small.actual, gb.zeros(3)), (large.actual, np.zeros(100_000)), bad_pair])
     small.check()
     large.check()

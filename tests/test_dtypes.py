@@ -193,3 +193,25 @@ def test_a_buffer_needs_a_fixed_size_dtype(dtype):
 def test_arrays_that_are_more_than_their_bytes_are_refused(array, call):
     with pytest.raises(TypeError, match=r"object|[mM]asked"):
         call(array, gb.zeros(3, int))
+
+
+CONVERTING_CALLS = {
+    "from_numpy": gb.from_numpy,
+    "stack": lambda array, dtype: gb.stack(list(array), dtype),
+    "to_numpy": lambda array, dtype: gb.from_numpy(array).to_numpy(dtype=dtype),
+}
+each_converting_call = pytest.mark.parametrize(
+    "call", CONVERTING_CALLS.values(), ids=CONVERTING_CALLS
+)
+
+
+@each_converting_call
+@pytest.mark.parametrize("values", [DATES, np.array([90, -30], "m8[m]")], ids=["M8", "m8"])
+def test_a_dtype_without_a_unit_keeps_that_of_the_values(call, values):
+    assert_identical(call(values, f"{values.dtype.kind}8"), values)
+
+
+@each_converting_call
+def test_a_subarray_dtype_is_no_target_of_a_conversion(call):
+    with pytest.raises(TypeError, match="subarray"):
+        call(np.zeros(3), ("f4", (3,)))

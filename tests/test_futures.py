@@ -181,3 +181,22 @@ def test_exit_finishes_copies_and_reports_their_errors(run_child, tmp_path):
     """
     assert "pear" in run_child(code).stderr
     assert (np.fromfile(tmp_path / "out", "u1") == 19).all()
+
+
+def test_a_forked_worker_of_multiprocessing_finishes_its_copies(run_child):
+    code = """
+        import mmap, multiprocessing
+        import numpy as np
+        import gpubuf as gb
+
+        def start_copies():
+            for value in range(20):
+                gb.copy_async(shared, value)
+
+        shared = np.frombuffer(mmap.mmap(-1, 2**25), "u1")
+        worker = multiprocessing.get_context("fork").Process(target=start_copies)
+        worker.start()
+        worker.join()
+        print(shared.min())
+    """
+    assert run_child(code).stdout == "19\n"

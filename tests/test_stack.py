@@ -66,3 +66,13 @@ def test_shapes_must_be_equal_and_do_not_broadcast(other):
 def test_what_cannot_be_stacked(arrays, error):
     with pytest.raises(error):
         gb.stack(arrays)
+
+
+def test_runs_of_arrays_that_are_laid_out_alike(kind):
+    parent = random_array((40, 12, 12), "i2")
+    takes = [lambda a: a[:6, :6], lambda a: a[::-2, ::2], lambda a: a[:6, :6].T]
+    places = [np.asarray, gb.from_numpy, lambda a: gb.from_numpy(a, kind="pinned")]
+    expected = [takes[index // 7 % 3](array) for index, array in enumerate(parent)]
+    arrays = [takes[i // 7 % 3](places[i // 2 % 3](array)) for i, array in enumerate(parent)]
+    for dtype in ("i2", "f4", "g"):
+        assert (gb.stack(arrays, dtype, kind=kind).to_numpy() == np.stack(expected)).all()

@@ -110,3 +110,19 @@ def test_array_makes_a_copy_of_any_kind(kind, dtype):
 def test_array_takes_a_dtype(kind):
     values = random_array((5, 6), "i2")
     assert_identical(np.array(gb.from_numpy(values, kind=kind), "f8"), values.astype("f8"))
+
+
+@pytest.mark.parametrize("convert", [int, float, complex])
+def test_a_number_is_the_one_element_and_not_its_bytes_as_text(kind, convert):
+    assert convert(gb.full(1, ord("7"), "u1", kind=kind)) == ord("7")
+    with pytest.raises(ValueError, match="size 1"):
+        convert(gb.full(2, ord("7"), "u1", kind=kind))
+
+
+@pytest.mark.parametrize("other", [0, 0.0, np.float32(0), np.zeros(1)], ids=repr)
+def test_comparing_with_values_is_refused_instead_of_being_false(other):
+    buffer = gb.zeros(1)
+    with pytest.raises(TypeError, match="compare"):
+        buffer == other  # noqa: B015
+    assert buffer in {None, buffer}
+    assert buffer != buffer[:]

@@ -84,8 +84,9 @@ int gb_gpu_current(void);
 // Which driver was found, or why none is used.
 const char *gb_gpu_summary(void);
 
-// Whether this process has started the driver and found a GPU. Starts nothing.
-bool gb_gpu_in_use(void);
+// Whether any library in this process has started the driver, and a GPU can be used. It never
+// starts the driver itself, so that a program which only has host arrays can still fork.
+bool gb_cuda_is_running(void);
 
 // A bit for each GPU.
 typedef uint64_t gb_gpu_set;

@@ -2,9 +2,12 @@
 #include "backend/cuda_driver.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdio.h>
 
 enum { OLDEST_DRIVER = 12010 }; // the first to load our kernels
+
+#define LIBRARY "libcuda.so.1"
 
 gb_cuda_functions gb_cuda;
 
@@ -12,6 +15,7 @@ static gb_cuda_gpu gpus[GB_MAX_GPUS];
 static atomic_int gpu_count;
 static gb_status start_status;
 static char summary[GB_MESSAGE_BYTES]; // or the message of a failed start
+static atomic_bool start_tried;
 static bool forked;
 
 gb_status gb_cuda_failure(const char *call, CUresult result) {
@@ -91,7 +95,7 @@ static void note_fork(void) {
 
 // Leaves the summary in this thread's message, whether it succeeds or not.
 static gb_status find_gpus(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         gb_set_message("no NVIDIA driver: %s", dlerror()); // NOLINT(concurrency-mt-unsafe)
         return GB_OK;
@@ -137,6 +141,7 @@ static gb_status find_gpus(void) {
 static void start(void) {
     start_status = find_gpus();
     (void)snprintf(summary, sizeof summary, "%s", gb_message());
+    start_tried = true;
 }
 
 static gb_status refuse_forked_child(void) {
@@ -174,7 +179,35 @@ const char *gb_gpu_summary(void) {
     return summary;
 }
 
-bool gb_gpu_in_use(void) {
+static int count_loads(struct dl_phdr_info *info, size_t size, void *out_loads) {
+    (void)size;
+    *(unsigned long long *)out_loads = info->dlpi_adds;
+    return 1;
+}
+
+static bool another_library_has_started(void) {
+    static _Atomic(PFN_cuDeviceGetCount_v2000) get_count;
+    // Looking for the library searches the file system, so it is only done after something loads.
+    static atomic_ullong loads_seen;
+    unsigned long long loads = 0;
+    if (!get_count && dl_iterate_phdr(count_loads, &loads) && loads != loads_seen) {
+        void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+        PFN_cuDeviceGetCount_v2000 found = NULL;
+        if (library &&
+            resolve(library, &(symbol){"cuDeviceGetCount", 2000, (void **)&found}) == GB_OK) {
+            get_count = found;
+        }
+        loads_seen = loads;
+    }
+    int count = 0;
+    return get_count && get_count(&count) == CUDA_SUCCESS;
+}
+
+bool gb_cuda_is_running(void) {
+    int count = 0;
+    if (!start_tried && another_library_has_started()) {
+        gb_gpu_count(&count); // a failure is reported to whoever asks for a GPU
+    }
     return gpu_count > 0 && !forked;
 }
 

@@ -1,8 +1,19 @@
 // The cuda backend's memory: allocation, page-locking, managed hints and peer access.
 #include "backend/cuda_driver.h"
 
+#define LARGE_GROWTH (256 * GB_MIB)
+
 static CUmemLocation location_of(const gb_device *device) {
     return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->index};
+}
+
+static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
+    GB_ENTER(device);
+    size_t available = 0;
+    size_t total = 0;
+    GB_TRY(GB_CUDA(cuMemGetInfo, &available, &total));
+    *out_bytes = (int64_t)available;
+    return GB_OK;
 }
 
 // The pool is private because the settings of the default one belong to the whole process.
@@ -28,8 +39,23 @@ static gb_status set_up_pool(gb_cuda_gpu *gpu) {
     return gb_cuda_set_up(gpu, &gpu->pool_ready, create_pool);
 }
 
+// A pool maps all the memory that there is before it gives up on a request. That takes seconds, and
+// starves every other user of the GPU meanwhile.
+static gb_status refuse_hopeless_request(const gb_cuda_gpu *gpu, int64_t size) {
+    cuuint64_t reserved = 0;
+    cuuint64_t used = 0;
+    GB_TRY(
+        GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
+    GB_TRY(GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+    const int64_t growth = size - (int64_t)(reserved - used);
+    int64_t available = growth;
+    GB_TRY(growth >= LARGE_GROWTH ? free_bytes(&gpu->device, &available) : GB_OK);
+    return growth > available ? GB_FAIL(GB_OUT_OF_MEMORY, "%s is full", gpu->device.id) : GB_OK;
+}
+
 static gb_status allocate_from_pool(gb_cuda_gpu *gpu, int64_t size, CUdeviceptr *out_start) {
     GB_TRY(set_up_pool(gpu));
+    GB_TRY(size >= LARGE_GROWTH ? refuse_hopeless_request(gpu, size) : GB_OK);
     GB_TRY(GB_CUDA(cuMemAllocFromPoolAsync, out_start, size, gpu->pool, gpu->memory_stream));
     // Only after this wait may other streams use the block.
     const gb_status status = gb_stream_wait(gpu->memory_stream);
@@ -90,15 +116,6 @@ static gb_status trim(const gb_device *device) {
 static gb_status wait_for_device(const gb_device *device) {
     GB_ENTER(device);
     return gb_cuda_check("cuCtxSynchronize", gb_cuda.cuCtxSynchronize_entry());
-}
-
-static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
-    GB_ENTER(device);
-    size_t available = 0;
-    size_t total = 0;
-    GB_TRY(GB_CUDA(cuMemGetInfo, &available, &total));
-    *out_bytes = (int64_t)available;
-    return GB_OK;
 }
 
 static CUdevice handle_of(const gb_device *device) {

@@ -34,6 +34,7 @@
     X(cuMemHostGetDevicePointer, 3020)          \
     X(cuMemPoolCreate, 11020)                   \
     X(cuMemPoolSetAttribute, 11020)             \
+    X(cuMemPoolGetAttribute, 11020)             \
     X(cuMemPoolSetAccess, 11020)                \
     X(cuMemPoolTrimTo, 11020)                   \
     X(cuMemAllocFromPoolAsync, 11020)           \

@@ -4,9 +4,8 @@
 #include "core/block.h"
 #include "core/cache.h"
 #include "core/foreign.h"
-#include "core/marks.h"
+
 #include "core/tasks.h"
-#include "core/threads.h"
 
 #include <stdio.h>
 
@@ -32,7 +31,7 @@ bool gb_allocation_release(gb_allocation *allocation) {
     if (--allocation->references > 0) {
         return false;
     }
-    if (allocation->origin == GB_FOREIGN) {
+    if (allocation->origin == GB_FOREIGN && !((gb_foreign *)allocation)->lent) {
         gb_foreign_let_go((gb_foreign *)allocation);
         return false;
     }
@@ -51,7 +50,7 @@ void gb_allocation_drop(gb_allocation **allocation) {
 }
 
 gb_status gb_trim(void) {
-    GB_TRY(gb_gpu_in_use() ? gb_aside_reclaim(GB_ALL_GPUS) : GB_OK);
+    GB_TRY(gb_cuda_is_running() ? gb_aside_reclaim(GB_ALL_GPUS) : GB_OK);
     gb_cache_give_up();
     GB_TRY(gb_free_all_surplus());
     for (gb_gpu_set rest = gb_gpus_active(); rest != 0;) {
@@ -62,13 +61,7 @@ gb_status gb_trim(void) {
 }
 
 gb_status gb_make_room(void) {
-    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
-    GB_TRY(gb_find_pending_work(&pending));
-    for (int64_t i = 0; i < pending.count; i++) {
-        if (gb_is_mark(pending.items[i]) || !gb_inside_task()) {
-            gb_work_wait(pending.items[i], GB_NEVER);
-        }
-    }
+    GB_TRY(gb_wait_for_pending(GB_ALL_GPUS));
     return gb_trim();
 }
 
@@ -129,8 +122,8 @@ gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocati
         return refuse(request, holder);
     }
 
-    if (gb_is_gpu(device) && gb_gpu_in_use()) {
-        GB_TRY(gb_aside_tend());
+    if (gb_is_gpu(device) && gb_cuda_is_running()) {
+        GB_TRY(gb_aside_tend(!gb_inside_task()));
         GB_TRY(gb_free_all_surplus());
     }
     if ((*out = take_cached(request))) {

@@ -28,8 +28,8 @@ typedef struct gb_allocation {
     atomic_long references;
     // An address or a view has left gpubuf, so work that it knows nothing of may touch the block.
     atomic_bool exposed;
-    atomic_bool advised; // so its next user would inherit the advice
-    int64_t aside_serial;
+    atomic_bool advised;  // so its next user would inherit the advice
+    int64_t aside_serial; // 0 unless it is set aside
 
     LIST_ENTRY(gb_allocation) same_size;
     TAILQ_ENTRY(gb_allocation) queue;

@@ -17,6 +17,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // never held across a driver call
 static TAILQ_HEAD(, gb_allocation) blocks = TAILQ_HEAD_INITIALIZER(blocks);
 static cut all;
+static int64_t closed_serial; // blocks after it count as gathered
 static _Atomic int64_t gathered_bytes, gathered_blocks;
 
 static pthread_mutex_t tending_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -45,6 +46,33 @@ void gb_set_aside(gb_allocation *block) {
     unlock_blocks();
 }
 
+static void remove_block(gb_allocation *block) {
+    TAILQ_REMOVE(&blocks, block, queue);
+    block->aside_serial = 0;
+}
+
+bool gb_take_back(gb_allocation *block) {
+    lock_blocks();
+    const bool aside = block->aside_serial > 0;
+    if (block->aside_serial > closed_serial) {
+        gathered_bytes -= block->block.size;
+        gathered_blocks--;
+    }
+    if (aside) {
+        remove_block(block);
+        block->references = 1;
+    }
+    unlock_blocks();
+    return aside;
+}
+
+bool gb_any_set_aside(void) {
+    lock_blocks();
+    const bool any = !TAILQ_EMPTY(&blocks);
+    unlock_blocks();
+    return any;
+}
+
 bool gb_aside_is_due(void) {
     return gathered_bytes >= BATCH_BYTES || gathered_blocks >= BATCH_BLOCKS;
 }
@@ -53,6 +81,7 @@ bool gb_aside_is_due(void) {
 static cut close_batch(void) {
     lock_blocks();
     const cut batch = all;
+    closed_serial = batch.serial;
     gathered_bytes = gathered_blocks = 0;
     unlock_blocks();
     return batch;
@@ -64,7 +93,7 @@ static void reclaim_up_to(int64_t serial) {
         gb_allocation *block = TAILQ_FIRST(&blocks);
         const bool safe = block && block->aside_serial <= serial;
         if (safe) {
-            TAILQ_REMOVE(&blocks, block, queue);
+            remove_block(block);
         }
         all.users = block ? all.users : 0;
         unlock_blocks();
@@ -77,10 +106,10 @@ static void reclaim_up_to(int64_t serial) {
 }
 
 // After a failure the blocks stay, and the next batch includes them.
-static gb_status tend(void) {
+static gb_status tend(bool may_wait) {
     const bool due = gb_aside_is_due();
     for (int64_t i = 0; i < fences.count; i++) {
-        if (!gb_work_wait(fences.items[i], due ? GB_NEVER : 0)) {
+        if (!gb_work_wait(fences.items[i], due && may_wait ? GB_NEVER : 0)) {
             return GB_OK;
         }
         GB_TRY(gb_work_outcome(fences.items[i]));
@@ -95,11 +124,12 @@ static gb_status tend(void) {
     return GB_OK;
 }
 
-gb_status gb_aside_tend(void) {
-    if ((gb_aside_is_due() ? pthread_mutex_lock : pthread_mutex_trylock)(&tending_lock) != 0) {
+gb_status gb_aside_tend(bool may_wait) {
+    if ((gb_aside_is_due() && may_wait ? pthread_mutex_lock
+                                       : pthread_mutex_trylock)(&tending_lock) != 0) {
         return GB_OK;
     }
-    const gb_status status = tend();
+    const gb_status status = tend(may_wait);
     if (status != GB_OK) {
         gb_work_list_clear(&fences);
         waiting_serial = 0;

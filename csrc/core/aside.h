@@ -7,12 +7,17 @@
 // Never blocks, and never calls the driver.
 void gb_set_aside(gb_allocation *);
 
+// Gives a block that is still set aside one reference again, and says whether it was.
+bool gb_take_back(gb_allocation *);
+
+bool gb_any_set_aside(void);
+
 // Whether so much has gathered that the next allocation should call gb_aside_tend.
 bool gb_aside_is_due(void);
 
-// Reclaims what has become safe, and keeps the rest bounded. It waits for a GPU only while that is
-// a whole batch of releases behind.
-gb_status gb_aside_tend(void);
+// Reclaims what has become safe. To keep the rest bounded, it `may_wait` for a GPU that is a whole
+// batch of releases behind.
+gb_status gb_aside_tend(bool may_wait);
 
 // Waits for the GPUs that may be using the blocks, and reclaims all, unless that takes other GPUs
 // than those `allowed`.

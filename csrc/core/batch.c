@@ -4,6 +4,7 @@
 #include "core/batch.h"
 
 #include "core/gpu_copy.h"
+#include "core/growing.h"
 #include "core/host_copy.h"
 #include "core/launch.h"
 #include "core/pipeline.h"
@@ -32,7 +33,7 @@ typedef struct {
     gb_side order; // the side whose memory the parts follow
     batch_part *parts;
     batch_chunk *chunks;
-    int64_t part_count, chunk_count;
+    int64_t part_count, chunk_count, parts_capacity, chunks_capacity;
     int64_t chunk_bytes, slot_bytes, pieces;
     bool streaming;
 } batch_run;
@@ -123,7 +124,9 @@ static bool extends_run(const batch_run *run, const batch_chunk *chunk, const ba
            gb_same_type(loop->type[gpu], gb_wire_type(loop, run->host));
 }
 
-static void add_part(batch_run *run, int64_t copy, int64_t tile, const gb_loop *loop) {
+static gb_status add_part(batch_run *run, int64_t copy, int64_t tile, const gb_loop *loop) {
+    GB_TRY(GB_RESERVE(run->parts, run->parts_capacity, run->part_count + 1));
+    GB_TRY(GB_RESERVE(run->chunks, run->chunks_capacity, run->chunk_count + 1));
     const int64_t bytes = data_bytes(run, loop);
     batch_chunk *chunk = run->chunk_count > 0 ? &run->chunks[run->chunk_count - 1] : NULL;
     if (!chunk || table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(chunk->parts + 1) >
@@ -140,30 +143,35 @@ static void add_part(batch_run *run, int64_t copy, int64_t tile, const gb_loop *
     chunk->data_bytes = part->offset + bytes;
     chunk->parts++;
     run->slot_bytes = gb_max(run->slot_bytes, table_offset(chunk) + table_bytes(chunk->parts));
+    return GB_OK;
+}
+
+static gb_status add_parts_of(batch_run *run, int64_t copy) {
+    const gb_loop *loop = &gb_copy_list_at(run->batch->copies, copy)->loop;
+    const int64_t items = gb_loop_items(loop);
+    // Most are one short run, which has no order to find and nothing to cut.
+    if (gb_loop_run(loop) == items && items * wire_size(run, loop) <= MAX_PART_BYTES) {
+        return add_part(run, copy, 0, loop);
+    }
+    gb_loop whole;
+    gb_tiling tiling;
+    tile_copy(run, copy, &whole, &tiling);
+    for (int64_t tile = 0; tile < tiling.count; tile++) {
+        gb_loop part;
+        gb_tiling_cut(&tiling, &whole, tile, &part);
+        GB_TRY(add_part(run, copy, tile, &part));
+    }
+    return GB_OK;
 }
 
 static gb_status group_into_chunks(batch_run *run, int64_t *out_bytes) {
-    gb_loop whole;
-    gb_tiling tiling;
-    int64_t parts = 0;
-    for (int64_t copy = run->batch->begin; copy < run->batch->end; copy++) {
-        tile_copy(run, copy, &whole, &tiling);
-        parts += tiling.count;
-        *out_bytes += data_bytes(run, &whole);
+    const gb_batch *batch = run->batch;
+    for (int64_t copy = batch->begin; copy < batch->end; copy++) {
+        *out_bytes += data_bytes(run, &gb_copy_list_at(batch->copies, copy)->loop);
     }
-    run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(parts));
-    run->parts = reallocarray(NULL, parts, sizeof *run->parts);
-    run->chunks = reallocarray(NULL, parts, sizeof *run->chunks);
-    if (!run->parts || !run->chunks) {
-        return GB_FAIL_NO_HOST_MEMORY();
-    }
-    for (int64_t copy = run->batch->begin; copy < run->batch->end; copy++) {
-        tile_copy(run, copy, &whole, &tiling);
-        for (int64_t tile = 0; tile < tiling.count; tile++) {
-            gb_loop part;
-            gb_tiling_cut(&tiling, &whole, tile, &part);
-            add_part(run, copy, tile, &part);
-        }
+    run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(batch->end - batch->begin));
+    for (int64_t copy = batch->begin; copy < batch->end; copy++) {
+        GB_TRY(add_parts_of(run, copy));
     }
     return GB_OK;
 }

@@ -1,5 +1,6 @@
 #include "core/block.h"
 
+#include "core/foreign.h"
 #include "core/host_copy.h"
 #include "core/pins.h"
 
@@ -69,6 +70,10 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
 }
 
 gb_status gb_block_destroy(gb_allocation *allocation) {
+    if (allocation->origin == GB_FOREIGN) {
+        gb_foreign_let_go((gb_foreign *)allocation);
+        return GB_OK;
+    }
     if (allocation->origin == GB_PIN) {
         return gb_pin_undo(allocation);
     }
@@ -85,6 +90,6 @@ gb_status gb_block_destroy(gb_allocation *allocation) {
 }
 
 bool gb_block_is_slow_to_destroy(const gb_allocation *allocation) {
-    return gb_is_gpu(allocation->device) &&
+    return gb_is_gpu(allocation->device) && allocation->origin != GB_FOREIGN &&
            !(allocation->heap == GB_HEAP_DEVICE && allocation->device->has_pool);
 }

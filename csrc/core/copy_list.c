@@ -2,15 +2,33 @@
 
 #include "core/growing.h"
 
-gb_status gb_copy_list_append(gb_copy_list *list, const gb_copy *copy) {
-    // Room for a whole struct past the last offset keeps every gb_copy inside the storage.
+// Room for a whole struct past the last offset keeps every gb_copy inside the storage.
+static gb_status make_room(gb_copy_list *list) {
     GB_TRY(GB_RESERVE(list->storage, list->storage_capacity,
-                      list->storage_used + (int64_t)sizeof *copy));
-    GB_TRY(GB_RESERVE(list->offsets, list->offsets_capacity, list->count + 1));
+                      list->storage_used + (int64_t)sizeof(gb_copy)));
+    return GB_RESERVE(list->offsets, list->offsets_capacity, list->count + 1);
+}
+
+static gb_copy *store(gb_copy_list *list, const gb_copy *copy) {
     const size_t footprint = offsetof(gb_copy, loop) + gb_loop_footprint(&copy->loop);
-    memcpy(list->storage + list->storage_used, copy, footprint);
+    gb_copy *stored = memcpy(list->storage + list->storage_used, copy, footprint);
     list->offsets[list->count++] = list->storage_used;
     list->storage_used += (int64_t)footprint;
+    return stored;
+}
+
+gb_status gb_copy_list_append(gb_copy_list *list, const gb_copy *copy) {
+    GB_TRY(make_room(list));
+    store(list, copy);
+    return GB_OK;
+}
+
+gb_status gb_copy_list_repeat(gb_copy_list *list, const int64_t shifts[2], gb_allocation *src) {
+    GB_TRY(make_room(list));
+    gb_copy *copy = store(list, gb_copy_list_at(list, list->count - 1));
+    copy->loop.address[GB_DST] += shifts[GB_DST];
+    copy->loop.address[GB_SRC] += shifts[GB_SRC];
+    copy->allocations[GB_SRC] = src;
     return GB_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "core/foreign.h"
 
+#include "core/aside.h"
 #include "core/block.h"
 #include "core/devices.h"
 #include "core/locate.h"
@@ -65,12 +66,17 @@ gb_status gb_foreign_identify(gb_foreign *self, gb_array *array, gb_reach reach,
                        "an array of %" PRId64 " bytes cannot have the address %#" PRIxPTR,
                        span.size, array->address);
     }
-    // Host arrays leave the driver alone, so that a program that only has those can still fork.
+
     int gpus = 0;
     GB_TRY(reach == GB_ANYWHERE ? gb_gpu_count(&gpus) : GB_OK);
     GB_TRY(reach == GB_GPU_CAN_REACH ? gb_device_by_ordinal(0, &gpu) : GB_OK);
-    GB_TRY(gb_gpu_in_use() ? ask_driver(self, reach) : GB_OK);
+    GB_TRY(gb_cuda_is_running() ? ask_driver(self, reach) : GB_OK);
     array->address += self->allocation.block.start - span.start;
+    // A program that only wraps, and never allocates, has to reclaim somewhere too.
+    if (gb_is_gpu(self->allocation.device) && gb_aside_is_due()) {
+        GB_TRY(gb_aside_tend(false));
+        return gb_free_surplus();
+    }
     return GB_OK;
 }
 

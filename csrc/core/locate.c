@@ -8,7 +8,7 @@ gb_allocation gb_ordinary_memory = {.heap = GB_HEAP_HOST, .references = 1};
 
 bool gb_may_be_locked(const gb_allocation *allocation) {
     if (!allocation || allocation->origin == GB_FOREIGN) {
-        return (!allocation || allocation->heap == GB_HEAP_HOST) && gb_gpu_in_use();
+        return (!allocation || allocation->heap == GB_HEAP_HOST) && gb_cuda_is_running();
     }
     return allocation->heap == GB_HEAP_HOST && allocation != &gb_ordinary_memory && gb_any_pins();
 }

@@ -101,6 +101,10 @@ static gb_status find_earlier(const gb_order *order, const gb_claim *claim, earl
     for (int64_t i = 0; i < claim->count && gb_any_work_is_pending(); i++) {
         GB_TRY(gb_find_conflicts(claim->items[i].access, &out->list));
     }
+    for (int64_t i = out->required; i < out->list.count; i++) {
+        GB_TRY(gb_work_is_inherited(out->list.items[i]) ? gb_work_outcome(out->list.items[i])
+                                                        : GB_OK);
+    }
     return GB_OK;
 }
 
@@ -219,8 +223,12 @@ bool gb_try_to_lend(gb_allocation *allocation, bool to_host) {
 }
 
 void gb_expose(gb_allocation *allocation) {
-    if (gb_is_gpu(allocation->device)) {
-        allocation->exposed = true;
+    if (!gb_is_gpu(allocation->device)) {
+        return;
+    }
+    allocation->exposed = true;
+    if (allocation->origin == GB_FOREIGN) {
+        ((gb_foreign *)allocation)->lent = true;
     }
 }
 
@@ -277,22 +285,10 @@ gb_status gb_order_adopt(gb_access access, gb_stream handle) {
     return gb_mark_record(mark, stream.handle, 0);
 }
 
-gb_status gb_wait_for_pending(gb_gpu_set gpus) {
-    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
-    GB_TRY(gb_find_pending_work(&pending));
-    for (int64_t i = 0; i < pending.count; i++) {
-
-        if (pending.items[i]->gpus == 0 || (pending.items[i]->gpus & gpus) != 0) {
-            gb_work_wait(pending.items[i], GB_NEVER);
-        }
-    }
-    return GB_OK;
-}
-
 gb_status gb_synchronize(const gb_device *device) {
     const gb_gpu_set gpus = device ? gb_set_of(device) : GB_ALL_GPUS;
     GB_TRY(gb_wait_for_pending(gpus));
-    if (gpus == 0 || !gb_gpu_in_use()) {
+    if (gpus == 0 || !gb_cuda_is_running()) {
         return GB_OK;
     }
     GB_TRY(gb_wait_for_gpus(gpus));

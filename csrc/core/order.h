@@ -81,8 +81,5 @@ gb_status gb_order_adopt(gb_access, gb_stream);
 
 // Rule 5 is in what these keep: work holds its allocations, and core/aside.h the exposed ones.
 
-// Waits for gpubuf's work on some GPUs, and on the host alone.
-gb_status gb_wait_for_pending(gb_gpu_set);
-
 // Waits for all work on a device, or with NULL on every one, and reclaims what was set aside.
 gb_status gb_synchronize(const gb_device *);

@@ -3,6 +3,7 @@
 #include "core/aside.h"
 #include "core/block.h"
 #include "core/cache.h"
+#include "core/order.h"
 #include "core/range_index.h"
 
 #include <pthread.h>
@@ -21,7 +22,7 @@ static gb_range_index pins;                              // no two of them meet
 static atomic_long count;
 
 bool gb_any_pins(void) {
-    return count > 0 && gb_gpu_in_use();
+    return count > 0 && gb_cuda_is_running();
 }
 
 static pin *first_meeting(gb_range range) {
@@ -37,16 +38,21 @@ static bool retain_unless_released(gb_allocation *allocation) {
     return references > 0;
 }
 
-gb_allocation *gb_pin_covering(gb_range range) {
+static gb_allocation *find_covering(gb_range range, bool revives) {
     if (!gb_any_pins()) {
         return NULL;
     }
     pthread_mutex_lock(&lock);
     pin *found = first_meeting(range);
     const bool held = found && gb_range_covers(found->entry.range, range) &&
-                      retain_unless_released(&found->allocation);
+                      (retain_unless_released(&found->allocation) ||
+                       (revives && gb_take_back(&found->allocation)));
     pthread_mutex_unlock(&lock);
     return held ? &found->allocation : NULL;
+}
+
+gb_allocation *gb_pin_covering(gb_range range) {
+    return find_covering(range, false);
 }
 
 const gb_device *gb_pin_meeting(gb_range range) {
@@ -119,20 +125,23 @@ gb_status gb_pin(gb_allocation *memory, gb_range range, bool read_only, const gb
         *out = gb_allocation_retain(memory);
         return GB_OK;
     }
+    if ((*out = find_covering(range, true))) {
+        return GB_OK;
+    }
     // Pinning is allocating, as far as the bound on released memory goes.
-    GB_TRY(gb_aside_tend());
+    GB_TRY(gb_aside_tend(true));
     GB_TRY(gb_free_all_surplus());
     const gb_status status = try_to_pin(memory, range, read_only, device, out);
     if (status == GB_OK || !gb_any_pins()) {
         return status;
     }
     // A pin that was released, but not yet undone, may be in the way.
-    GB_TRY(gb_make_room());
+    GB_TRY(gb_synchronize(NULL));
     return try_to_pin(memory, range, read_only, device, out);
 }
 
 gb_status gb_pin_undo(gb_allocation *allocation) {
-    if (!gb_gpu_in_use()) {
+    if (!gb_cuda_is_running()) {
         return GB_OK;
     }
     pin *self = (pin *)allocation;

@@ -41,7 +41,7 @@ gb_status gb_queue_create(const gb_device *device, int priority, gb_queue *out) 
 
 gb_status gb_queue_destroy(gb_queue queue) {
     // In a forked child, the stream is the parent's.
-    if (!queue.handle || !gb_gpu_in_use()) {
+    if (!queue.handle || !gb_cuda_is_running()) {
         return GB_OK;
     }
     GB_ENTER(queue.device);
@@ -77,12 +77,12 @@ gb_status gb_queue_synchronize(gb_queue queue) {
     return GB_OK;
 }
 
-static gb_gpu_set in_use(gb_gpu_set gpus) {
+static gb_gpu_set active_among(gb_gpu_set gpus) {
     return gpus != 0 ? gpus & gb_gpus_active() : 0;
 }
 
 gb_status gb_wait_for_gpus(gb_gpu_set gpus) {
-    for (gb_gpu_set rest = in_use(gpus); rest != 0;) {
+    for (gb_gpu_set rest = active_among(gpus); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
         GB_TRY(gpu->backend->wait(gpu));
     }
@@ -120,7 +120,7 @@ static gb_status fence_with_mark(const gb_device *gpu, gb_work **out) {
 }
 
 gb_status gb_fence_gpus(gb_gpu_set gpus, gb_work_list *out) {
-    for (gb_gpu_set rest = in_use(gpus); rest != 0;) {
+    for (gb_gpu_set rest = active_among(gpus); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
         GB_SCOPED(gb_work_drop) gb_work *fence = NULL;
         GB_TRY(gpu->records_all_work ? fence_with_mark(gpu, &fence) : fence_with_task(gpu, &fence));

@@ -26,6 +26,8 @@ struct task {
     max_align_t context[];
 };
 
+static const gb_work_kind task_kind = {0};
+
 static gb_monitor monitor; // guards all below; wakes a runner
 static STAILQ_HEAD(, task) ready;
 static int64_t runners, demand; // the tasks that are ready or running
@@ -105,7 +107,7 @@ static void notify(gb_listener *listener) {
 }
 
 gb_status gb_task_create(const gb_task_request *request, gb_work **out) {
-    static const gb_work_kind task_kind = {0};
+
     // With one runner, every task is sure to run.
     pthread_mutex_lock(&monitor.lock);
     hire_runners(1);
@@ -138,5 +140,18 @@ gb_status gb_task_start(gb_work *work, gb_work_list *earlier, int64_t required, 
         gb_work_listen(self->earlier.items[i], &self->dependencies[i].listener, true);
     }
     count_down(self);
+    return GB_OK;
+}
+
+gb_status gb_wait_for_pending(gb_gpu_set gpus) {
+    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
+    GB_TRY(gb_find_pending_work(&pending));
+    for (int64_t i = 0; i < pending.count; i++) {
+        gb_work *work = pending.items[i];
+        if ((work->gpus == 0 || (work->gpus & gpus) != 0) &&
+            !(inside_task && work->kind == &task_kind)) {
+            gb_work_wait(work, GB_NEVER);
+        }
+    }
     return GB_OK;
 }

@@ -19,3 +19,6 @@ gb_status gb_task_start(gb_work *, gb_work_list *earlier, int64_t required, int6
 
 // Whether this thread is running a task, and so must not wait for others.
 bool gb_inside_task(void);
+
+// Waits for gpubuf's work on some GPUs, and on the host alone. Inside a task, only for marks.
+gb_status gb_wait_for_pending(gb_gpu_set);

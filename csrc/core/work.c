@@ -10,6 +10,7 @@ typedef struct gb_use {
     gb_indexed entry;
     gb_work *work;
     gb_allocation *allocation;
+    struct gb_use *next_superseded;
     bool writes, indexed;
 } gb_use;
 
@@ -19,14 +20,27 @@ static gb_range_index uses[2]; // by whether they write
 static _Atomic int64_t pending_count, latest;
 static unsigned process;
 
-static void forget_work(void) {
+static void lock_work(void) {
+    pthread_mutex_lock(&monitor.lock);
+}
+
+static void unlock_work(void) {
+    pthread_mutex_unlock(&monitor.lock);
+}
+
+// What the parent was still writing stays in the index for good, so that the child cannot read it.
+static void disown_work(void) {
     gb_monitor_reset(&monitor);
     TAILQ_INIT(&pending);
-    uses[false] = uses[true] = (gb_range_index){0};
-    pending_count = 0;
+    uses[false] = (gb_range_index){0};
+    pending_count = uses[true].root != NULL;
     process++;
 }
-GB_RESET_IN_EACH_PROCESS(forget_work)
+
+__attribute__((constructor)) static void keep_work_whole_across_fork(void) {
+    disown_work();
+    pthread_atfork(lock_work, unlock_work, disown_work);
+}
 
 gb_status gb_work_list_append(gb_work_list *list, gb_work *work) {
     if (list->count == 0 || list->items[list->count - 1] != work) {
@@ -102,15 +116,43 @@ static void remove_from_index(gb_use *use) {
     }
 }
 
-// Without this, n writes to one array would each wait for all those before them.
-static void remove_covered(gb_range written, int64_t follows) {
+// What is left of a range without the end, or the whole, that `written` covers.
+static gb_range trimmed(gb_range range, gb_range written) {
+    uintptr_t start = range.start;
+    uintptr_t end = range.start + range.size;
+    if (written.start <= start) {
+        start = written.start + written.size;
+    } else if (written.start + written.size >= end) {
+        end = written.start;
+    }
+    return (gb_range){start, (int64_t)(end - start)};
+}
+
+static void add_to_index(gb_use *use) {
+    use->indexed = use->entry.range.size > 0;
+    if (use->indexed) {
+        gb_index_insert(&uses[use->writes], &use->entry);
+    }
+}
+
+// A write stands in for the earlier uses of its bytes. Without that, n writes to one array, or to
+// its columns, would each wait for all those before them.
+static void supersede(gb_range written, int64_t follows) {
+    gb_use *superseded = NULL;
     for (int writes = 0; writes < 2; writes++) {
         GB_FOR_EACH_MEETING (entry, &uses[writes], written) {
             gb_use *use = (gb_use *)entry;
-            if (use->work->serial <= follows && gb_range_covers(written, entry->range)) {
-                remove_from_index(use);
+            if (use->work->serial <= follows &&
+                trimmed(entry->range, written).size < entry->range.size) {
+                use->next_superseded = superseded;
+                superseded = use;
             }
         }
+    }
+    for (gb_use *use = superseded; use; use = use->next_superseded) {
+        remove_from_index(use);
+        use->entry.range = trimmed(use->entry.range, written);
+        add_to_index(use);
     }
 }
 
@@ -120,14 +162,13 @@ void gb_work_publish(gb_work *work, int64_t follows) {
     work->references++; // until it is finished
     pending_count++;
     TAILQ_INSERT_TAIL(&pending, work, link);
-    for (gb_use *use = work->uses; use < work->uses + work->use_count; use++) {
-        if (use->writes && follows > 0) {
-            remove_covered(use->entry.range, follows);
+    for (int64_t i = 0; i < work->use_count && follows > 0; i++) {
+        if (work->uses[i].writes) {
+            supersede(work->uses[i].entry.range, follows);
         }
-        use->indexed = use->entry.range.size > 0;
-        if (use->indexed) {
-            gb_index_insert(&uses[use->writes], &use->entry);
-        }
+    }
+    for (int64_t i = 0; i < work->use_count; i++) {
+        add_to_index(&work->uses[i]);
     }
     pthread_mutex_unlock(&monitor.lock);
 }
@@ -235,8 +276,9 @@ bool gb_work_wait(gb_work *work, int64_t deadline) {
 
 gb_status gb_work_outcome(const gb_work *work) {
     if (gb_work_is_inherited(work)) {
-        return GB_FAIL(GB_DEVICE_FAILED,
-                       "this work was still pending at a fork, and goes on only in the parent");
+        return GB_FAIL(
+            GB_DEVICE_FAILED,
+            "a copy that this needs was still pending at a fork, and goes on only in the parent");
     }
     return work->status == GB_OK
                ? GB_OK

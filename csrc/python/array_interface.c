@@ -115,6 +115,11 @@ int gb_import_array_interface(PyObject *object, bool with_its_stream, gb_buffer 
         gb_parse_stream_number(stream, memory->allocation.device, &memory->home) < 0) {
         return -1;
     }
+    // On another thread, that number is another stream.
+    if ((uintptr_t)memory->home.handle == GB_PER_THREAD_STREAM &&
+        GB_WITHOUT_GIL(gb_order_adopt(gb_buffer_access(buffer, true), memory->home.handle)) < 0) {
+        return -1;
+    }
     *out = (gb_buffer *)Py_NewRef((PyObject *)buffer);
     return 1;
 }

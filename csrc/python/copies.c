@@ -32,9 +32,10 @@ static int parse_options(PyObject *const *given, options *out) {
                                                    GB_COUNT_OF(gb_casting_names))
                                  : NPY_SAME_KIND_CASTING;
     out->casting = (NPY_CASTING)gb_max(casting, 0);
-    return casting < 0 || gb_parse_stream(given[1], &out->order) < 0
-               ? -1
-               : gb_parse_after(given[2], &out->order);
+    if (casting < 0 || gb_parse_stream(given[1], &out->order) < 0) {
+        return -1;
+    }
+    return gb_is_given(given[2]) ? gb_parse_after(given[2], &out->order) : 0;
 }
 
 static int resolve_pair(PyObject *dst, PyObject *src, const options *chosen, operand_pair *out) {

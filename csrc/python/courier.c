@@ -1,6 +1,6 @@
 #include "python/courier.h"
 
-#include "core/order.h"
+#include "core/tasks.h"
 #include "core/threads.h"
 
 STAILQ_HEAD(errands, gb_errand);
@@ -158,11 +158,25 @@ static PyObject *at_exit(PyObject *self, PyObject *unused) {
     return result < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+static PyObject *finish_work(PyObject *self, PyObject *unused) {
+    (void)self, (void)unused;
+    return GB_WITHOUT_GIL(gb_wait_for_pending(GB_ALL_GPUS)) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static int register_handler(const char *module, const char *registrar, PyMethodDef *handler) {
+    GB_OWNED PyObject *add = gb_py_import(module, registrar);
+    GB_OWNED PyObject *result =
+        add ? PyObject_CallFunction(add, "N", PyCFunction_New(handler, NULL)) : NULL;
+    return result ? 0 : -1;
+}
+
 int gb_py_register_exit(void) {
-    static PyMethodDef definition = {"finish_pending_copies", at_exit, METH_NOARGS, NULL};
-    GB_OWNED PyObject *add_handler = gb_py_import("atexit", "register");
-    GB_OWNED PyObject *handler =
-        add_handler ? PyObject_CallFunction(add_handler, "N", PyCFunction_New(&definition, NULL))
-                    : NULL;
-    return handler ? 0 : -1;
+    static PyMethodDef early = {"finish_pending_copies", finish_work, METH_NOARGS, NULL};
+    static PyMethodDef last = {"finish_and_close", at_exit, METH_NOARGS, NULL};
+    // A forked worker of multiprocessing skips atexit, but not the hook that concurrent.futures
+    // uses.
+    if (register_handler("threading", "_register_atexit", &early) < 0) {
+        PyErr_Clear(); // the threads have already been shut down
+    }
+    return register_handler("atexit", "register", &last);
 }

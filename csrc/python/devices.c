@@ -1,6 +1,7 @@
 // The calls about devices as a whole.
 #include "python/module.h"
 
+#include "core/aside.h"
 #include "core/devices.h"
 #include "core/order.h"
 #include "python/arguments.h"
@@ -70,24 +71,37 @@ static PyObject *set_device(PyObject *module, GB_CALL_PARAMETERS) {
     return Py_NewRef(Py_None);
 }
 
+// Letting go of an owner can release more, as when a tensor holds a Buffer's memory. The rounds are
+// limited because other threads may go on releasing.
+static PyObject *reclaim(gb_status (*call)(const gb_device *), const gb_device *device) {
+    enum { MAX_ROUNDS = 4 };
+    gb_run_cleanups();
+    for (int round = 0; round == 0 || (round < MAX_ROUNDS && gb_any_set_aside()); round++) {
+        if (GB_WITHOUT_GIL(call(device)) < 0) {
+            return NULL;
+        }
+        gb_run_cleanups();
+    }
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *synchronize(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"synchronize", {"device"}, 0, 1, false};
     const gb_device *device = NULL;
-    if (parse_device_call(&signature, args, nargs, kwnames, &device) < 0 ||
-        GB_WITHOUT_GIL(gb_synchronize(device)) < 0) {
-        return NULL;
-    }
-    gb_run_cleanups();
-    return Py_NewRef(Py_None);
+    return parse_device_call(&signature, args, nargs, kwnames, &device) < 0
+               ? NULL
+               : reclaim(gb_synchronize, device);
+}
+
+static gb_status trim_all(const gb_device *unused) {
+    (void)unused;
+    return gb_trim();
 }
 
 static PyObject *trim(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    gb_run_cleanups();
-    const int result = GB_WITHOUT_GIL(gb_trim());
-    gb_run_cleanups();
-    return result < 0 ? NULL : Py_NewRef(Py_None);
+    return reclaim(trim_all, NULL);
 }
 
 static PyObject *driver_summary(PyObject *module, PyObject *unused) {

@@ -140,9 +140,13 @@ static gb_buffer *copy_for(gb_buffer *self, const request *wanted) {
 static int check_expressible(const gb_buffer *self, bool versioned) {
     const gb_layout layout = gb_buffer_layout(self);
     for (int axis = 0; axis < layout.ndim && gb_layout_size(&layout) > 0; axis++) {
-        if (layout.shape[axis] > 1 && layout.strides[axis] % layout.itemsize != 0) {
-            PyErr_Format(PyExc_BufferError,
-                         "DLPack needs strides that are whole items, which %R does not have", self);
+        // DLPack allows negative strides, but PyTorch aborts the process on one.
+        const int64_t stride = layout.strides[axis];
+        if (layout.shape[axis] > 1 && (stride < 0 || stride % layout.itemsize != 0)) {
+            PyErr_Format(
+                PyExc_BufferError,
+                "%R has a stride that is %s: export a copy through DLPack, or use another protocol",
+                self, stride < 0 ? "negative" : "no whole number of items");
             return -1;
         }
     }
@@ -181,7 +185,7 @@ static PyObject *capsule_of(const gb_buffer *buffer, gb_dl_type type, const requ
                                  0};
     for (int axis = 0; axis < layout.ndim; axis++) {
         tensor.shape[axis] = layout.shape[axis];
-        tensor.strides[axis] = layout.strides[axis] / layout.itemsize;
+        tensor.strides[axis] = gb_max(layout.strides[axis], 0) / layout.itemsize;
     }
     if (wanted->versioned) {
         const uint64_t flags =

@@ -117,7 +117,8 @@ static int take_through_method(PyObject *object, PyObject *method, const gb_orde
     return capsule ? take_from_capsule(capsule, out) : -1;
 }
 
-static const gb_dl_tensor *open_tensor(PyObject *owner, bool *out_readonly) {
+static const gb_dl_tensor *open_tensor(PyObject *owner, gb_import_purpose purpose,
+                                       bool *out_readonly) {
     if (PyCapsule_IsValid(owner, GB_DL_LEGACY_NAME)) {
         return PyCapsule_GetPointer(owner, GB_DL_LEGACY_NAME);
     }
@@ -126,6 +127,11 @@ static const gb_dl_tensor *open_tensor(PyObject *owner, bool *out_readonly) {
         PyErr_Format(PyExc_BufferError,
                      "the tensor has DLPack version %u.%u, but only %d.x is known",
                      managed->version.major, managed->version.minor, GB_DL_MAJOR);
+        return NULL;
+    }
+    if (managed->flags & GB_DL_IS_COPIED && purpose != GB_TO_READ) {
+        PyErr_SetString(PyExc_BufferError,
+                        "the array cannot be shared: its __dlpack__ gives a copy");
         return NULL;
     }
     *out_readonly = managed->flags & GB_DL_READ_ONLY;
@@ -183,10 +189,15 @@ static gb_buffer *buffer_over_tensor(const gb_dl_tensor *tensor, bool readonly, 
     return gb_buffer_over(&description, owner);
 }
 
-// CuPy divides negative strides as if they had no sign, but its array interface has them right.
-static int try_array_interface_instead(PyObject *object, gb_buffer **out) {
+// Returns -1, with the current exception still set, unless that is a `type` and the other protocol
+// works.
+static int try_array_interface_after(PyObject *type, PyObject *object, bool with_its_stream,
+                                     gb_buffer **out) {
+    if (!PyErr_ExceptionMatches(type)) {
+        return -1;
+    }
     gb_py_exception original = gb_py_take_exception();
-    const int found = gb_import_array_interface(object, false, out);
+    const int found = gb_import_array_interface(object, with_its_stream, out);
     gb_py_restore_exception(&original);
     if (found > 0) {
         PyErr_Clear();
@@ -197,17 +208,17 @@ static int try_array_interface_instead(PyObject *object, gb_buffer **out) {
 static int make_buffer(PyObject *object, const taken *given, const gb_order *order,
                        gb_import_purpose purpose, gb_buffer **out) {
     bool readonly = false;
-    const gb_dl_tensor *tensor = open_tensor(given->owner, &readonly);
+    const gb_dl_tensor *tensor = open_tensor(given->owner, purpose, &readonly);
     if (!tensor) {
         return -1;
     }
     *out = buffer_over_tensor(tensor, readonly, given->owner);
-    if (!*out && (!PyErr_ExceptionMatches(PyExc_ValueError) ||
-                  try_array_interface_instead(object, out) < 0)) {
+    // CuPy divides negative strides as if they had no sign, but its array interface has them right.
+    if (!*out && try_array_interface_after(PyExc_ValueError, object, false, out) < 0) {
         return -1;
     }
     if (!is_ordered_by_streams(tensor->device) ||
-        (purpose == GB_FOR_ONE_CALL && gb_order_follows(order, given->ready_on))) {
+        (purpose != GB_TO_KEEP && gb_order_follows(order, given->ready_on))) {
         return 1;
     }
     if (GB_WITHOUT_GIL(gb_order_adopt(gb_buffer_access(*out, true), given->ready_on)) < 0) {
@@ -228,6 +239,9 @@ int gb_import_dlpack(PyObject *object, const gb_order *order, gb_import_purpose 
     found = refuse_flagged_tensor(object) < 0 ? -1 : take_through_table(object, &given);
     if (found == 0) {
         found = take_through_method(object, method, order, &given);
+        if (found < 0) { // as for records and dates, which only the array interface describes
+            return try_array_interface_after(PyExc_BufferError, object, true, out);
+        }
     }
     return found < 0 ? -1 : make_buffer(object, &given, order, purpose, out);
 }

@@ -28,6 +28,10 @@ PyArray_Descr *gb_parse_item_dtype(PyObject *object) {
     return dtype;
 }
 
+int gb_parse_optional_dtype(PyObject *object, PyArray_Descr **out) {
+    return gb_is_given(object) && !(*out = gb_parse_item_dtype(object)) ? -1 : 0;
+}
+
 PyArray_Descr *gb_unfold_subarrays(PyArray_Descr *dtype, int *ndim, int64_t shape[GB_MAX_NDIM]) {
     for (; PyDataType_HASSUBARRAY(dtype); dtype = PyDataType_SUBARRAY(dtype)->base) {
         int64_t inner[GB_MAX_NDIM];

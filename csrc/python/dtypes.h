@@ -12,6 +12,9 @@ PyArray_Descr *gb_parse_dtype(PyObject *);
 // The same, but not a subarray dtype, which would change the shape.
 PyArray_Descr *gb_parse_item_dtype(PyObject *);
 
+// The same, but it leaves `out` alone if none is given.
+int gb_parse_optional_dtype(PyObject *, PyArray_Descr **out);
+
 // As in NumPy, the shape of a subarray dtype becomes an array's last axes. Returns the dtype of the
 // items, borrowed.
 PyArray_Descr *gb_unfold_subarrays(PyArray_Descr *, int *ndim, int64_t shape[GB_MAX_NDIM]);

@@ -3,7 +3,7 @@
 
 #include "core/locate.h"
 #include "python/buffer_methods.h"
-#include "python/transfer_list.h"
+#include "python/transfer.h"
 
 static gb_buffer *allocate_shaped(PyObject *shape, PyArray_Descr *dtype,
                                   const gb_arguments *given) {
@@ -13,18 +13,15 @@ static gb_buffer *allocate_shaped(PyObject *shape, PyArray_Descr *dtype,
     return items ? gb_buffer_allocate(ndim, extents, items, given, GB_DEFAULT_LOCATION) : NULL;
 }
 
-// With `count` at 0 or more, that many of the operand, along a new first axis.
-static gb_buffer *allocate_like(PyObject *operand, Py_ssize_t count, PyArray_Descr *dtype,
-                                const gb_arguments *given, gb_location fallback) {
+static gb_buffer *allocate_like(PyObject *operand, PyArray_Descr *dtype, const gb_arguments *given,
+                                gb_location fallback) {
+    // Copied, since parsing the keywords can run code that reshapes an array.
     const gb_layout layout = gb_describe(operand).array.layout;
-    const int stacked = count >= 0;
-    int64_t shape[GB_MAX_NDIM + 1] = {count};
+    int64_t shape[GB_MAX_NDIM];
     for (int axis = 0; axis < layout.ndim; axis++) {
-        shape[stacked + axis] = layout.shape[axis];
+        shape[axis] = layout.shape[axis];
     }
-    return dtype && gb_check_ndim(stacked + layout.ndim) == 0
-               ? gb_buffer_allocate(stacked + layout.ndim, shape, dtype, given, fallback)
-               : NULL;
+    return dtype ? gb_buffer_allocate(layout.ndim, shape, dtype, given, fallback) : NULL;
 }
 
 // Takes over the reference to `buffer`, which may be NULL.
@@ -44,11 +41,6 @@ static PyArray_Descr *native_dtype_of(PyObject *operand) {
     PyArray_Descr *dtype = gb_describe(operand).dtype;
     const bool native = PyDataType_ISNOTSWAPPED(dtype) && !PyDataType_HASFIELDS(dtype);
     return native ? dtype_of(operand) : PyArray_DescrNewByteorder(dtype, NPY_NATIVE);
-}
-
-// Leaves `out` NULL if no dtype was given.
-static int parse_optional_dtype(PyObject *given, PyArray_Descr **out) {
-    return gb_is_given(given) && !(*out = gb_parse_item_dtype(given)) ? -1 : 0;
 }
 
 static gb_buffer *allocate_from_call(const gb_signature *signature, GB_CALL_PARAMETERS,
@@ -95,7 +87,7 @@ static PyObject *full(PyObject *module, GB_CALL_PARAMETERS) {
     gb_placed_call parsed;
     GB_OWNED PyArray_Descr *dtype = NULL;
     if (gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0 ||
-        parse_optional_dtype(parsed.given.named[2], &dtype) < 0) {
+        gb_parse_optional_dtype(parsed.given.named[2], &dtype) < 0) {
         return NULL;
     }
     PyObject *value = parsed.given.named[1];
@@ -116,7 +108,7 @@ static PyObject *full(PyObject *module, GB_CALL_PARAMETERS) {
 static PyObject *parse_model(const gb_placed_call *parsed, PyArray_Descr *(*own_dtype)(PyObject *),
                              PyArray_Descr **out_dtype) {
     GB_OWNED PyArray_Descr *wanted = NULL;
-    PyObject *operand = parse_optional_dtype(parsed->given.named[1], &wanted) < 0
+    PyObject *operand = gb_parse_optional_dtype(parsed->given.named[1], &wanted) < 0
                             ? NULL
                             : gb_as_array(parsed->given.named[0], wanted, &parsed->order);
     if (operand) {
@@ -140,7 +132,7 @@ static PyObject *empty_like(PyObject *module, GB_CALL_PARAMETERS) {
     // Another library's array on a GPU says which GPU, but one on the host is like NumPy's.
     const bool follows = gb_is_buffer(model) && (model == parsed.given.named[0] ||
                                                  ((gb_buffer *)model)->kind == GB_DEVICE);
-    return (PyObject *)allocate_like(model, -1, dtype, &parsed.given,
+    return (PyObject *)allocate_like(model, dtype, &parsed.given,
                                      follows ? gb_location_of((gb_buffer *)model)
                                              : GB_DEFAULT_LOCATION);
 }
@@ -153,15 +145,15 @@ static PyObject *from_numpy(PyObject *module, GB_CALL_PARAMETERS) {
     GB_OWNED PyObject *src = gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
                                  ? NULL
                                  : parse_model(&parsed, native_dtype_of, &dtype);
-    return src ? filled_from(allocate_like(src, -1, dtype, &parsed.given, GB_DEFAULT_LOCATION), src,
+    return src ? filled_from(allocate_like(src, dtype, &parsed.given, GB_DEFAULT_LOCATION), src,
                              &parsed.order)
                : NULL;
 }
 
 gb_buffer *gb_buffer_duplicate(gb_buffer *self, const gb_arguments *given, gb_location fallback,
                                const gb_order *order) {
-    return (gb_buffer *)filled_from(
-        allocate_like((PyObject *)self, -1, self->dtype, given, fallback), (PyObject *)self, order);
+    return (gb_buffer *)filled_from(allocate_like((PyObject *)self, self->dtype, given, fallback),
+                                    (PyObject *)self, order);
 }
 
 PyObject *gb_buffer_copy(gb_buffer *self, GB_CALL_PARAMETERS) {
@@ -171,93 +163,6 @@ PyObject *gb_buffer_copy(gb_buffer *self, GB_CALL_PARAMETERS) {
                ? NULL
                : (PyObject *)gb_buffer_duplicate(self, &parsed.given, gb_location_of(self),
                                                  &parsed.order);
-}
-
-static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) {
-    const gb_layout a = gb_describe(first).array.layout;
-    const gb_layout b = gb_describe(other).array.layout;
-    if (a.ndim == b.ndim && PyArray_CompareLists(a.shape, b.shape, a.ndim)) {
-        return 0;
-    }
-    PyErr_Format(PyExc_ValueError,
-                 "arrays must all have the same shape, but the first has %s and number %zd has %s",
-                 gb_shape_to_text(a.ndim, a.shape).text, index,
-                 gb_shape_to_text(b.ndim, b.shape).text);
-    return -1;
-}
-
-// A new list of operands, not empty and all of one shape.
-static PyObject *operands_to_stack(PyObject *arrays, const gb_order *order) {
-    GB_OWNED PyObject *operands = PySequence_List(arrays);
-    if (operands && Py_SIZE(operands) == 0) {
-        return PyErr_Format(PyExc_ValueError,
-                            "arrays is empty: there must be at least one array to stack");
-    }
-    for (Py_ssize_t index = 0; operands && index < Py_SIZE(operands); index++) {
-        PyObject *operand = gb_as_array(PyList_GetItem(operands, index), NULL, order);
-        if (!operand || PyList_SetItem(operands, index, operand) < 0 ||
-            check_same_shape(PyList_GetItem(operands, 0), operand, index) < 0) {
-            return NULL;
-        }
-    }
-    return Py_XNewRef(operands);
-}
-
-// Promotion is not associative, so NumPy gets all the dtypes at once.
-static PyArray_Descr *common_dtype(PyObject *operands) {
-    PyArray_Descr **dtypes =
-        (PyArray_Descr **)PyMem_Calloc(Py_SIZE(operands), sizeof(PyArray_Descr *));
-    if (!dtypes) {
-        return (PyArray_Descr *)PyErr_NoMemory();
-    }
-    Py_ssize_t count = 0;
-    for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
-        dtypes[count] = gb_describe(PyList_GetItem(operands, index)).dtype;
-        count += count == 0 || dtypes[count] != dtypes[count - 1];
-    }
-    PyArray_Descr *common = PyArray_ResultType(0, NULL, count, dtypes);
-    PyMem_Free((void *)dtypes);
-    if (common && gb_check_dtype(common) < 0) {
-        Py_CLEAR(common);
-    }
-    return common;
-}
-
-static PyArray_Descr *stacked_dtype(PyObject *operands, PyObject *given) {
-    GB_OWNED PyArray_Descr *wanted = NULL;
-    if (parse_optional_dtype(given, &wanted) < 0 || (wanted && !PyDataType_ISDATETIME(wanted))) {
-        return (PyArray_Descr *)Py_XNewRef((PyObject *)wanted);
-    }
-    GB_OWNED PyArray_Descr *common = common_dtype(operands);
-    return common ? gb_converted_dtype(wanted ? wanted : common, common) : NULL;
-}
-
-static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
-    static const gb_signature signature = {"stack", {"arrays", "dtype"}, 1, 2, true};
-    gb_placed_call parsed;
-    GB_OWNED PyObject *operands =
-        gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
-            ? NULL
-            : operands_to_stack(parsed.given.named[0], &parsed.order);
-    if (!operands) {
-        return NULL;
-    }
-    GB_OWNED PyArray_Descr *dtype = stacked_dtype(operands, parsed.given.named[1]);
-    GB_OWNED gb_buffer *buffer = allocate_like(PyList_GetItem(operands, 0), Py_SIZE(operands),
-                                               dtype, &parsed.given, GB_DEFAULT_LOCATION);
-    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
-    if (!buffer || gb_transfer_list_start(&list) < 0) {
-        return NULL;
-    }
-    for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
-        GB_OWNED PyObject *row = gb_buffer_row(buffer, index);
-        if (!row || gb_transfer_list_add(&list, row, PyList_GetItem(operands, index),
-                                         NPY_SAME_KIND_CASTING, GB_FRESH_DST) < 0) {
-            return NULL;
-        }
-    }
-    return gb_transfer_list_run(&list, &parsed.order) < 0 ? NULL : Py_NewRef((PyObject *)buffer);
 }
 
 PyMethodDef gb_factory_functions[] = {
@@ -288,8 +193,5 @@ PyMethodDef gb_factory_functions[] = {
     {"from_numpy", GB_METHOD(from_numpy), GB_KEYWORDS,
      "from_numpy(array, dtype=None, **placement)\n--\n\nA new Buffer with the values of `array`, "
      "by default in native byte order.\n\nSee empty for the placement."},
-    {"stack", GB_METHOD(stack), GB_KEYWORDS,
-     "stack(arrays, dtype=None, **placement)\n--\n\nA new Buffer that joins arrays of one shape "
-     "along a new first axis, in few transfers.\n\nSee empty for the placement."},
     {0},
 };

@@ -27,6 +27,7 @@ typedef struct {
 static int raise_error_of(const gb_work *work, PyObject *errors) {
     if (errors && Py_SIZE(errors) > 0) {
         PyObject *error = PyList_GetItem(errors, 0);
+        PyException_SetTraceback(error, Py_None); // or each raise would add to it
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
         return -1;
     }
@@ -129,6 +130,10 @@ static PyObject *add_done_callback(future *self, PyObject *callback) {
 
 // A callback that passes the outcome on to a concurrent.futures.Future.
 static PyObject *settle(PyObject *bridge, PyObject *finished) {
+    GB_OWNED PyObject *wanted = PyObject_CallMethod(bridge, "set_running_or_notify_cancel", NULL);
+    if (wanted != Py_True) {
+        return Py_XNewRef(wanted); // the awaiting task was cancelled, so any error is unretrieved
+    }
     GB_OWNED PyObject *value = result((future *)finished, NULL, 0, NULL);
     if (value) {
         return PyObject_CallMethod(bridge, "set_result", "(O)", value);
@@ -142,10 +147,7 @@ static PyObject *await(future *self) {
     GB_OWNED PyObject *wrap = gb_py_import("asyncio", "wrap_future");
     GB_OWNED PyObject *type = wrap ? gb_py_import("concurrent.futures", "Future") : NULL;
     GB_OWNED PyObject *bridge = type ? PyObject_CallNoArgs(type) : NULL;
-    // Once it is running, cancelling the awaiting task leaves it alone, as it does the copy.
-    GB_OWNED PyObject *running =
-        bridge ? PyObject_CallMethod(bridge, "set_running_or_notify_cancel", NULL) : NULL;
-    GB_OWNED PyObject *callback = running ? PyCFunction_New(&definition, bridge) : NULL;
+    GB_OWNED PyObject *callback = bridge ? PyCFunction_New(&definition, bridge) : NULL;
     GB_OWNED PyObject *added = callback ? add_done_callback(self, callback) : NULL;
     GB_OWNED PyObject *awaitable = added ? PyObject_CallFunctionObjArgs(wrap, bridge, NULL) : NULL;
     return awaitable ? PyObject_CallMethod(awaitable, "__await__", NULL) : NULL;

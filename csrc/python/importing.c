@@ -66,17 +66,24 @@ gb_buffer *gb_buffer_over(const gb_description *given, PyObject *owner) {
     return (gb_buffer *)Py_NewRef((PyObject *)buffer);
 }
 
-gb_buffer *gb_buffer_of(PyObject *operand) {
-    if (gb_is_buffer(operand)) {
-        return (gb_buffer *)Py_NewRef(operand);
-    }
-    const gb_operand array = gb_describe(operand);
-    const gb_layout *layout = &array.array.layout;
+gb_buffer *gb_buffer_over_array(PyObject *array, PyObject *owner) {
+    const gb_operand items = gb_describe(array);
+    const gb_layout *layout = &items.array.layout;
     const gb_description description = {
-        array.array.address, layout->ndim, layout->shape,
-        layout->strides,     array.dtype,  !PyArray_ISWRITEABLE((PyArrayObject *)operand),
-        GB_HOST_CAN_REACH,   NULL};
-    return gb_buffer_over(&description, operand);
+        .address = items.array.address,
+        .ndim = layout->ndim,
+        .shape = layout->shape,
+        .strides = layout->strides,
+        .dtype = items.dtype,
+        .readonly = !PyArray_ISWRITEABLE((PyArrayObject *)array),
+        .reach = GB_HOST_CAN_REACH,
+    };
+    return gb_buffer_over(&description, owner);
+}
+
+gb_buffer *gb_buffer_of(PyObject *operand) {
+    return gb_is_buffer(operand) ? (gb_buffer *)Py_NewRef(operand)
+                                 : gb_buffer_over_array(operand, operand);
 }
 
 int gb_import(PyObject *object, const gb_order *order, gb_import_purpose purpose, gb_buffer **out) {

@@ -33,11 +33,11 @@ gb_buffer *gb_buffer_over(const gb_description *, PyObject *owner);
 // A Buffer that is an operand, or is over it if that is a NumPy array.
 gb_buffer *gb_buffer_of(PyObject *operand);
 
-// How long an imported array is used, which decides who waits for its owner's pending work.
-typedef enum {
-    GB_FOR_ONE_CALL, // the order's
-    GB_FOR_KEEPING,
-} gb_import_purpose;
+// A Buffer over a NumPy array, which `owner` keeps alive.
+gb_buffer *gb_buffer_over_array(PyObject *array, PyObject *owner);
+
+// What an array is imported for. The first two last for one call, which is the order's.
+typedef enum { GB_TO_READ, GB_TO_WRITE, GB_TO_KEEP } gb_import_purpose;
 
 // The following return 1 and a new Buffer, or 0 for an object that does not offer the protocol.
 

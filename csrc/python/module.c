@@ -24,6 +24,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         gb_py_add_future_type(module) < 0 || gb_py_register_exit() < 0 ||
         PyModule_AddFunctions(module, gb_wrapping_functions) < 0 ||
         PyModule_AddFunctions(module, gb_factory_functions) < 0 ||
+        PyModule_AddFunctions(module, gb_stack_functions) < 0 ||
         PyModule_AddFunctions(module, gb_copy_functions) < 0 ||
         PyModule_AddFunctions(module, gb_device_functions) < 0) {
         return NULL;

@@ -7,17 +7,33 @@
 
 #define CHUNK_BYTES (4 * GB_MIB)
 
-// One item of `dtype`, in which exactly the bytes that NumPy's own copy writes are not zero.
-static PyObject *field_mask(PyArray_Descr *dtype) {
-    GB_OWNED PyObject *ones = gb_new_array(0, NULL, dtype);
-    GB_OWNED PyObject *mask = ones ? gb_new_array(0, NULL, dtype) : NULL;
-    if (!mask) {
-        return NULL;
+// Sets to 1 those bytes of an item that belong to a field.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the dtype
+static void mark_fields(PyArray_Descr *dtype, char *item) {
+    const int64_t itemsize = PyDataType_ELSIZE(dtype);
+    if (PyDataType_HASSUBARRAY(dtype)) {
+        PyArray_Descr *base = PyDataType_SUBARRAY(dtype)->base;
+        for (int64_t offset = 0; offset < itemsize; offset += PyDataType_ELSIZE(base)) {
+            mark_fields(base, item + offset);
+        }
+    } else if (PyDataType_HASFIELDS(dtype)) {
+        PyObject *field = NULL; // its dtype and its offset
+        for (Py_ssize_t position = 0;
+             PyDict_Next(PyDataType_FIELDS(dtype), &position, NULL, &field);) {
+            mark_fields((PyArray_Descr *)PyTuple_GetItem(field, 0),
+                        item + PyLong_AsSsize_t(PyTuple_GetItem(field, 1)));
+        }
+    } else {
+        memset(item, 1, itemsize);
     }
-    PyArray_FILLWBYTE((PyArrayObject *)ones, 1);
-    PyArray_FILLWBYTE((PyArrayObject *)mask, 0);
-    return PyArray_CopyInto((PyArrayObject *)mask, (PyArrayObject *)ones) < 0 ? NULL
-                                                                              : Py_NewRef(mask);
+}
+
+static PyObject *field_mask(PyArray_Descr *dtype) {
+    PyObject *mask = PyBytes_FromStringAndSize(NULL, PyDataType_ELSIZE(dtype));
+    if (mask) {
+        mark_fields(dtype, memset(PyBytes_AsString(mask), 0, PyDataType_ELSIZE(dtype)));
+    }
+    return mask;
 }
 
 int gb_has_gaps(PyArray_Descr *dtype) {
@@ -25,8 +41,7 @@ int gb_has_gaps(PyArray_Descr *dtype) {
         return 0;
     }
     GB_OWNED PyObject *mask = field_mask(dtype);
-    return mask ? memchr(PyArray_DATA((PyArrayObject *)mask), 0, PyDataType_ELSIZE(dtype)) != NULL
-                : -1;
+    return mask ? memchr(PyBytes_AsString(mask), 0, PyDataType_ELSIZE(dtype)) != NULL : -1;
 }
 
 // Copies bytes [begin, end) of each item.
@@ -45,7 +60,7 @@ static int copy_fields(const gb_operand *dst, const gb_operand *src) {
     if (!mask) {
         return -1;
     }
-    const char *in_field = PyArray_DATA((PyArrayObject *)mask);
+    const char *in_field = PyBytes_AsString(mask);
     const int64_t itemsize = dst->array.layout.itemsize;
     for (int64_t begin = 0; begin < itemsize;) {
         const int64_t end = begin + (int64_t)strnlen(in_field + begin, itemsize - begin);

@@ -58,9 +58,8 @@ static int find_memory(PyObject *object, PyArray_Descr *dtype, const gb_order *o
 
 PyObject *gb_as_array(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
     PyObject *operand = NULL;
-    return find_memory(object, dtype, order, GB_FOR_ONE_CALL, &operand) == 0
-               ? to_array(object, dtype)
-               : operand;
+    return find_memory(object, dtype, order, GB_TO_READ, &operand) == 0 ? to_array(object, dtype)
+                                                                        : operand;
 }
 
 PyObject *gb_as_shared(PyObject *object, const char *name, const gb_order *order,
@@ -78,7 +77,7 @@ PyObject *gb_as_shared(PyObject *object, const char *name, const gb_order *order
 }
 
 PyObject *gb_as_destination(PyObject *object, const char *name, const gb_order *order) {
-    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_FOR_ONE_CALL);
+    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_WRITE);
     if (!operand) {
         return NULL;
     }
@@ -118,8 +117,7 @@ PyObject *gb_as_assigned_value(PyObject *object, PyArray_Descr *dtype, const gb_
 
 PyObject *gb_as_fill_value(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
     GB_OWNED PyObject *operand = NULL;
-    if (!PyBytes_Check(object) &&
-        find_memory(object, dtype, order, GB_FOR_ONE_CALL, &operand) != 0) {
+    if (!PyBytes_Check(object) && find_memory(object, dtype, order, GB_TO_READ, &operand) != 0) {
         const int ndim = operand ? gb_describe(operand).array.layout.ndim : 0;
         return ndim == 0 ? Py_XNewRef(operand)
                          : PyErr_Format(PyExc_ValueError, "value must be a scalar, but has %d axes",

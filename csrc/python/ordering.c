@@ -62,7 +62,7 @@ static bool is_work(PyObject *object) {
     return Py_IS_TYPE(object, gb_event_type) || Py_IS_TYPE(object, gb_future_type);
 }
 
-static int follow(PyObject *object, gb_order *out) {
+static int add_to_after(PyObject *object, gb_order *out) {
     return is_work(object)
                ? gb_py_check(gb_work_list_append(&out->after, ((gb_work_object *)object)->work))
                : gb_py_wrong_type(PyExc_TypeError,
@@ -71,15 +71,13 @@ static int follow(PyObject *object, gb_order *out) {
 }
 
 int gb_parse_after(PyObject *after, gb_order *out) {
-    if (!after) {
-        return 0;
-    }
+
     if (is_work(after) || !PyType_GetSlot(Py_TYPE(after), Py_tp_iter)) {
-        return follow(after, out);
+        return add_to_after(after, out);
     }
     GB_OWNED PyObject *entries = PySequence_Tuple(after);
     for (Py_ssize_t index = 0; entries && index < Py_SIZE(entries); index++) {
-        if (follow(PyTuple_GetItem(entries, index), out) < 0) {
+        if (add_to_after(PyTuple_GetItem(entries, index), out) < 0) {
             return -1;
         }
     }

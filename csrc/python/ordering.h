@@ -20,7 +20,7 @@ extern PyTypeObject *gb_stream_type, *gb_event_type, *gb_future_type;
 
 // ordering.c
 
-// Each of these does nothing for an argument that was left out.
+// The argument may be None, or left out.
 int gb_parse_stream(PyObject *, gb_order *out);
 // Afterwards the order needs gb_order_clear, even if this fails.
 int gb_parse_after(PyObject *, gb_order *out);

@@ -1,6 +1,7 @@
 #include "python/placement.h"
 
 #include "core/devices.h"
+#include "python/courier.h"
 #include "python/ordering.h"
 
 enum {
@@ -113,6 +114,17 @@ static int parse_memory(PyObject *const *given, gb_location fallback, gb_allocat
     return out->device ? 0 : -1;
 }
 
+static int create_allocation(const gb_allocation_request *request, gb_allocation **out) {
+    const int result = GB_WITHOUT_GIL(gb_allocation_create(request, out));
+    if (result == 0 || !PyErr_ExceptionMatches(gb_out_of_memory_error)) {
+        return result;
+    }
+    // The work that the attempt waited for may have left owners to let go, which hold more memory.
+    PyErr_Clear();
+    gb_run_cleanups();
+    return GB_WITHOUT_GIL(gb_allocation_create(request, out));
+}
+
 // A block that holds the layout at its alignment, and where in it the first item goes.
 static gb_allocation *allocate_aligned(gb_allocation_request request, const gb_new_layout *layout,
                                        int64_t align_offset, uintptr_t *out_address) {
@@ -120,7 +132,7 @@ static gb_allocation *allocate_aligned(gb_allocation_request request, const gb_n
     request.size =
         gb_max(layout->padded_bytes, 1) + (-align_offset & (known - 1)) + layout->align - known;
     gb_allocation *allocation = gb_allocation_reuse(&request);
-    if (!allocation && GB_WITHOUT_GIL(gb_allocation_create(&request, &allocation)) < 0) {
+    if (!allocation && create_allocation(&request, &allocation) < 0) {
         return NULL;
     }
     const uintptr_t start = allocation->block.start;
@@ -146,7 +158,7 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
         return NULL;
     }
     GB_OWNED gb_buffer *buffer = gb_buffer_create(ndim, shape, layout.strides, dtype);
-    // An exact str can hold no reference back, so Buffers never need the cycle collector.
+    // An exact str can hold no reference back, which the cycle collector would not see.
     if (!buffer ||
         (gb_is_given(given[LABEL]) && !(buffer->label = PyUnicode_FromObject(given[LABEL]))) ||
         !(buffer->allocation =

@@ -2,6 +2,7 @@
 
 #include "core/locate.h"
 #include "core/submit.h"
+#include "core/threads.h"
 #include "python/courier.h"
 #include "python/dtypes.h"
 #include "python/ordering.h"
@@ -103,10 +104,9 @@ static int start(PyObject *dst, PyObject *src, NPY_CASTING casting, const gb_ord
     if (whole < 0) {
         return -1;
     }
-    if (gb_is_exiting() || (!whole && order->has_stream)) {
-        const int result =
-            whole ? gb_transfer_run(&copy, order) : gb_transfer_with_numpy(dst, src, order);
-        return result < 0 ? -1 : gb_py_check(gb_work_create_done(out));
+    if (!whole && (order->has_stream || gb_is_exiting())) {
+        return gb_transfer_with_numpy(dst, src, order) < 0 ? -1
+                                                           : gb_py_check(gb_work_create_done(out));
     }
     // Work keeps its memory through allocations, which NumPy arrays only have as Buffers.
     GB_OWNED gb_buffer *to = gb_buffer_of(dst);
@@ -127,7 +127,8 @@ PyObject *gb_transfer_async(PyObject *dst, PyObject *src, NPY_CASTING casting,
                             const gb_order *order, PyObject *result) {
     GB_SCOPED(gb_work_drop) gb_work *work = NULL;
     GB_OWNED PyObject *errors = NULL;
-    return start(dst, src, casting, order, &work, &errors) < 0
+    return start(dst, src, casting, order, &work, &errors) < 0 ||
+                   (gb_is_exiting() && gb_py_wait(work, GB_NEVER) < 0)
                ? NULL
                : gb_future_create(work, result, errors);
 }

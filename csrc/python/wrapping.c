@@ -9,7 +9,7 @@
 #include "python/placement.h"
 
 static gb_buffer *wrap_object(PyObject *object, const char *name, const gb_order *order) {
-    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_FOR_KEEPING);
+    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_KEEP);
     return operand ? gb_buffer_of(operand) : NULL;
 }
 
@@ -101,13 +101,28 @@ static PyObject *from_pointer(PyObject *module, GB_CALL_PARAMETERS) {
     return (PyObject *)gb_buffer_over(&description, given.named[OWNER]);
 }
 
+// An array need not stop its base, such as a memory map, from being closed. A lock outlasts its
+// Buffers, and must never be left on addresses that have gone to other memory.
+static gb_buffer *wrap_and_keep_open(PyObject *object) {
+    GB_OWNED PyObject *operand = gb_as_shared(object, "array", &gb_default_order, GB_TO_KEEP);
+    PyObject *base = operand;
+    while (base && PyArray_Check(base)) {
+        base = PyArray_BASE((PyArrayObject *)base);
+    }
+    if (!base || gb_is_buffer(base) || !PyObject_CheckBuffer(base)) {
+        return operand ? gb_buffer_of(operand) : NULL;
+    }
+    GB_OWNED PyObject *owner = Py_BuildValue("ON", operand, PyMemoryView_FromObject(base));
+    return owner ? gb_buffer_over_array(operand, owner) : NULL;
+}
+
 static PyObject *pin(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"pin", {"array"}, 1, 1, false};
     gb_arguments given;
     GB_OWNED gb_buffer *whole = gb_parse(&signature, args, nargs, kwnames, &given) < 0
                                     ? NULL
-                                    : wrap_object(given.named[0], "array", &gb_default_order);
+                                    : wrap_and_keep_open(given.named[0]);
     if (whole && (whole->kind == GB_DEVICE || whole->kind == GB_MANAGED)) {
         return PyErr_Format(PyExc_TypeError,
                             "only host memory can be pinned, and array is %s memory",

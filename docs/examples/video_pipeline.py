@@ -39,6 +39,7 @@ class Slot:
 
     def submit(self) -> gb.Future[gb.Buffer]:
         """Queue the frame in `memory`, which must stay as it is until the Future is done."""
+        # Two copies, since one that both transfers and converts would return only when done.
         gb.copy_async(self._uploaded, self._cropped, stream=self._stream)
         rgb_planes = self._uploaded[..., ::-1].transpose(2, 0, 1)
         result = gb.empty(rgb_planes.shape, np.float16)

@@ -131,3 +131,13 @@ def test_a_call_that_waits_for_a_stalled_stream_holds_up_no_other(blocked):
         assert not waiting.done()
     result = waiting.result()
     assert_identical(exposed if result is None else result, values)
+
+
+@pytest.mark.parametrize("first_call", ["copy", "synchronize"])
+@pytest.mark.isolated
+def test_foreign_work_counts_before_gpubuf_has_asked_for_a_gpu(first_call):
+    pinned, values = foreign.permanent_pinned_bytes(SIZE), random_array(SIZE, "u1")
+    foreign.Stream().write(pinned.ctypes.data, values)
+    seen = pinned if first_call == "synchronize" else np.empty_like(pinned)
+    gb.synchronize() if first_call == "synchronize" else gb.copy(seen, pinned)
+    assert_identical(seen, values)

@@ -159,3 +159,38 @@ def test_exit_with_copies_pending_on_a_stalled_stream(run_child, tmp_path, how):
     """
     assert run_child(code).stderr == ""
     assert (np.fromfile(tmp_path / "out", "u1") == 7).all()
+
+
+def refuses_what_the_parent_is_writing(dst, src):
+    for call in (dst.to_numpy, lambda: np.asarray(dst), lambda: gb.copy_async(dst, 0)):
+        with pytest.raises(gb.DeviceError, match="fork"):
+            call()
+    src.fill(1)
+    return src[0].item() == 1
+
+
+@pytest.mark.isolated
+def test_a_child_cannot_read_a_copy_that_was_pending_at_the_fork():
+    stream, dst, src = gb.Stream(), gb.zeros(9, kind="host"), gb.zeros(9, kind="host")
+    with stalled(stream):
+        start_copy("deferred", dst, src, stream)
+        assert run_forked(refuses_what_the_parent_is_writing, dst, src)
+
+
+def test_a_future_that_is_done_during_exit_has_really_arrived(run_child):
+    code = """
+        import atexit
+
+        @atexit.register  # before gpubuf's own handler, so it runs after that
+        def copy_at_exit():
+            with stalled(stream) as stall:
+                stall.release_after()
+                gb.copy_async(buffer, 5, stream=stream).result()
+                print(stall.is_over)
+
+        import gpubuf as gb
+        from stalling import stalled
+
+        buffer, stream = gb.zeros(9), gb.Stream()
+    """
+    assert run_child(code).stdout == "True\n"

@@ -1,6 +1,7 @@
 """Rule 3: a Future whose copy is held up by a stalled stream."""
 
 import asyncio
+import gc
 import os
 import queue
 import signal
@@ -154,3 +155,21 @@ def test_ctrl_c_interrupts_a_wait_and_the_copy_goes_on():
             with pytest.raises(KeyboardInterrupt):
                 (interrupt.start(), future.result())
         assert (future.result().to_numpy() == 7).all()
+
+
+def test_the_error_of_a_copy_whose_await_was_cancelled_is_reported(monkeypatch):
+    errors, stream = queue.SimpleQueue(), gb.Stream()
+    monkeypatch.setattr(sys, "unraisablehook", lambda report: errors.put(report.exc_type))
+
+    async def give_up(future):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(future, 0.001)
+
+    with stalled(stream):
+        text, after = np.array(["pear"]), stream.record()
+        asyncio.run(give_up(gb.copy_async(np.empty(1), text, casting="unsafe", after=after)))
+    gb.synchronize()
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while errors.empty() and time.monotonic() < deadline:
+        gc.collect()  # asyncio's own objects hold the Future in a cycle
+    assert errors.get_nowait() is ValueError

@@ -3,6 +3,8 @@
 No address leaves gpubuf beforehand, since the wait for a whole device would hide a missing one.
 """
 
+import resource
+
 import foreign
 import numpy as np
 import pytest
@@ -162,3 +164,17 @@ def test_synchronize_waits_for_copies_on_the_host():
         future = start_copy("deferred", np.empty(3), np.ones(3), stream)
     gb.synchronize("cpu")
     assert future.done()
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.isolated
+def test_waiting_writes_to_columns_take_memory_in_proportion_to_their_number():
+    stream, columns = gb.Stream(), random_array((4000, 4), "u1")
+    matrix = gb.empty(columns.shape[::-1], "u1")
+    with stalled(stream):
+        event, before = stream.record(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for index, column in enumerate(columns):
+            gb.copy_async(matrix[:, index], column, after=event)
+        grown_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    assert_identical(matrix, columns.T)
+    assert grown_kib < 8 * len(columns)

@@ -130,9 +130,25 @@ def test_running_out_is_reported_and_recovered_from(kind):
     assert_identical(gb.from_numpy(values, kind=kind), values)
 
 
-# One test, so that no two ever compete for a real device.
 @pytest.mark.backends("fake", "gpu")
-@pytest.mark.isolated(FAKE_CUDA_DEVICE_MIB=200)
+@pytest.mark.isolated(FAKE_CUDA_DEVICE_MIB=1024)
+def test_a_hopeless_request_is_refused_before_the_pool_takes_the_whole_device(backend):
+    held_back = allocate(300 * MiB, "device", device=0)
+    with pytest.raises(gb.OutOfMemoryError, match="free"):
+        allocate(gb.devices()[0].memory - held_back.nbytes // 2, "device", device=0)
+    assert backend == "gpu" or fake_driver.calls("cuMemAllocFromPoolAsync") == 1
+
+
+@on_a_small_machine
+def test_memory_that_a_finished_copy_held_through_its_owner_can_be_taken_again():
+    stream, buffer = gb.Stream(), allocate(120 * MiB, "device")
+    with delayed(stream):
+        gb.from_pointer(buffer.ptr, 1, "u1", owner=buffer).fill(7, stream=stream)
+        del buffer
+    assert allocate(120 * MiB, "device").nbytes == 120 * MiB
+
+
+@on_a_small_machine
 def test_most_of_a_device_can_be_taken_again_while_it_is_still_in_use():
     memory, stream = gb.devices()[0].memory, gb.Stream(0)
     for share, user in [(0.6, "gpubuf"), (0.62, "another library"), (0.64, "gpubuf")]:

@@ -27,6 +27,8 @@ VIEWS = {
     "0-d": lambda array: array[5, 7, ...],
 }
 each_view = pytest.mark.parametrize("take", VIEWS.values(), ids=VIEWS)
+_ASCENDING = {name: take for name, take in VIEWS.items() if name != "reversed"}
+each_ascending_view = pytest.mark.parametrize("take", _ASCENDING.values(), ids=_ASCENDING)
 
 
 def make_wait(waiter, stream):

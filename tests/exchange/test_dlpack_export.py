@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from dlpack import CPU, CUDA, IS_COPIED, LEGACY, READ_ONLY, VERSIONED
-from foreign_arrays import SHAPE, each_view, needs_driver, read_strided
+from foreign_arrays import SHAPE, each_ascending_view, needs_driver, read_strided
 from support import HOST_VISIBLE_KINDS, assert_identical, random_array, random_bytes
 
 import gpubuf as gb
@@ -43,7 +43,7 @@ def read_only(buffer):
     return gb.from_pointer(buffer.ptr, buffer.shape, buffer.dtype, owner=buffer, readonly=True)
 
 
-@each_view
+@each_ascending_view
 @pytest.mark.parametrize("max_version", [None, (1, 0)], ids=["legacy", "versioned"])
 def test_a_tensor_shares_the_view(export, backend, kind, take, max_version):
     values = random_array(SHAPE, "i4")
@@ -55,8 +55,13 @@ def test_a_tensor_shares_the_view(export, backend, kind, take, max_version):
     assert_identical(contents(tensor), take(values))
 
 
-def test_reversed_rows_have_a_negative_stride(export):
-    assert export(gb.empty((5, 6), "f8")[::-1]).strides[:2] == [-6, 1]
+def test_a_negative_stride_is_refused_unless_it_is_never_stepped(export):
+    values = random_array((5, 6), "f8")
+    reversed_rows = gb.from_numpy(values)[::-1]
+    with pytest.raises(BufferError, match="negative"):
+        export(reversed_rows)
+    assert min(export(reversed_rows[:1]).strides[:2]) >= 0
+    assert_identical(contents(export(reversed_rows, copy=True)), values[::-1])
 
 
 @pytest.mark.parametrize("shape", [(0,), (4, 0), (0, 4), (3, 0, 2)], ids=str)
@@ -125,12 +130,12 @@ def test_only_a_versioned_capsule_can_say_read_only(export, kind):
 @pytest.mark.parametrize("copy", [None, False, True])
 def test_copy_within_the_device(export, kind, copy):
     values = random_array(SHAPE, "i4")
-    view = gb.from_numpy(values, kind=kind)[::-1, 2:]
+    view = gb.from_numpy(values, kind=kind)[::2, 2:]
     tensor = export(view, dl_device=view.__dlpack_device__(), copy=copy)
     assert device_of(tensor) == view.__dlpack_device__()
     assert tensor.flags == (IS_COPIED if copy else 0)
     assert (tensor.data == view.ptr) == (not copy)
-    assert_identical(contents(tensor), values[::-1, 2:])
+    assert_identical(contents(tensor), values[::2, 2:])
 
 
 def test_a_copy_of_a_read_only_buffer_is_writable(export):
@@ -205,7 +210,7 @@ def test_a_bad_argument_is_named(keywords, error):
         gb.empty(3).__dlpack__(**keywords)
 
 
-@each_view
+@each_ascending_view
 @pytest.mark.parametrize("kind", HOST_VISIBLE_KINDS)
 def test_numpy_writes_through_what_it_imports(kind, take):
     values = random_array(SHAPE, "i4")

@@ -237,3 +237,31 @@ def test_from_dlpack_copies_to_reach_another_device(allocate, kind, device):
 def test_from_dlpack_takes_no_other_protocol(source):
     with pytest.raises((AttributeError, TypeError), match=r"(?i)dlpack"):
         gb.from_dlpack(source)
+
+
+def test_a_producers_copy_can_be_read_but_is_no_destination(array):
+    producer = Producer(array, flags=dlpack.IS_COPIED)
+    assert_identical(gb.from_numpy(producer), array.model)
+    for share in (gb.wrap, lambda dst: gb.copy(dst, 0)):
+        with pytest.raises(BufferError, match="copy"):
+            share(producer)
+
+
+@needs_driver
+def test_the_array_interface_stands_in_for_a_dtype_that_dlpack_lacks(allocate):
+    def refuse(name, stream):
+        raise BufferError
+
+    array = allocate("device", 7, "M8[s]")
+    producer = Producer(array)
+    vars(producer).update(vars(Interface(array)), export=refuse)
+    assert_identical(gb.wrap(producer), array.model)
+
+
+@pytest.mark.parametrize("flag", ["is_neg", "is_conj", "requires_grad"])
+def test_a_tensor_with_a_flag_that_dlpack_would_lose_is_refused(allocate, flag):
+    producer = TableProducer(allocate("host"))
+    producer.is_neg, producer.is_conj = lambda: flag == "is_neg", lambda: flag == "is_conj"
+    producer.requires_grad = flag == "requires_grad"
+    with pytest.raises(BufferError, match="pass its"):
+        gb.wrap(producer)

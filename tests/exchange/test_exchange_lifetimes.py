@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import sys
+import time
 import weakref
 
 import dlpack
@@ -237,3 +238,24 @@ def test_a_call_gives_back_what_it_borrowed(allocate, nearest_kind, offer, call,
     gb.synchronize()
     assert sys.getrefcount(source) == references
     assert offer is Interface or source.lent == 0
+
+
+@needs_driver
+def test_an_owner_is_held_under_the_work_of_a_third_library(allocate, foreign_stream):
+    buffer, owner = watched_buffer(allocate("device"))
+    with stalled(foreign_stream):
+        foreign_stream.read(buffer.ptr_for(foreign_stream), buffer.nbytes)
+        del buffer
+        assert owner() is not None
+    assert is_released(owner)
+
+
+@needs_driver
+def test_owners_that_are_set_aside_stay_bounded_without_any_allocation(allocate):
+    array, owners = allocate("device"), []
+    for _ in range(5000):
+        buffer, owner = watched_buffer(array)
+        owners.append(owner)
+        assert buffer.ptr
+        time.sleep(0)  # lets gpubuf's thread have the GIL, to drop them
+    assert sum(owner() is not None for owner in owners) < len(owners) / 2

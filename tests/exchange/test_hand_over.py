@@ -1,6 +1,7 @@
 """Work that is pending when an array changes hands, in either direction."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import dlpack
 import foreign
@@ -241,3 +242,12 @@ def test_wraps_of_disjoint_parts_do_not_wait_for_each_other():
             gb.copy(dst, Interface(array[5]), stream=gb.Stream())
             assert_identical(dst, array.model[5])
             assert not future.done()
+
+
+def test_an_interfaces_per_thread_stream_is_that_of_the_importing_thread(allocate):
+    array, update = allocate("device"), random_array(SHAPE, "i4")
+    with stalled(PER_THREAD_STREAM) as stall, ThreadPoolExecutor(1) as other:
+        foreign.Stream(handle=PER_THREAD_STREAM).write(array.ptr, update)
+        buffer = gb.wrap(Interface(array, stream=PER_THREAD_STREAM))
+        stall.release_after()
+        assert_identical(other.submit(buffer.to_numpy, stream=gb.Stream()).result(), update)

@@ -277,3 +277,23 @@ def test_a_refused_registration_holds_nothing():
     del array
     gb.trim()
     assert watched() is None
+
+
+@needs_driver
+def test_memory_cannot_be_unmapped_while_it_is_still_locked():
+    memory = mmap.mmap(-1, MiB)
+    gb.pin(np.ndarray(MiB, "u1", memory))  # an array that does not keep the map open by itself
+    with pytest.raises(BufferError):
+        memory.close()
+    gb.synchronize()
+    memory.close()
+
+
+@pytest.mark.backends("fake")
+def test_pinning_again_takes_the_released_lock_back_without_waiting():
+    array, stream = whole_pages(), gb.Stream()
+    with stalled(stream):
+        gb.pin(array)
+        fake_driver.reset_counters()
+        assert all(gb.pin(array).kind == "mapped" for _ in range(1000))
+        assert fake_driver.calls("cuMemHostRegister", "cuMemHostUnregister") == 0

@@ -1,7 +1,7 @@
 """cuda.core, whose views describe memory and whose buffers are plain bytes."""
 
 import pytest
-from foreign_arrays import SHAPE, each_view, read_on
+from foreign_arrays import SHAPE, each_ascending_view, read_on
 from stalling import stalled
 from support import KiB, assert_identical, random_array
 
@@ -31,7 +31,7 @@ def view_of(request, core):
     return getattr(core.utils.StridedMemoryView, request.param)
 
 
-@each_view
+@each_ascending_view
 @pytest.mark.parametrize("kind", ["device", "mapped", "managed"])
 def test_a_view_describes_a_pitched_buffer(view_of, kind, take):
     buffer = take(gb.empty(SHAPE, "f4", kind=kind, pitched=True))

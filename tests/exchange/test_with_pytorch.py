@@ -172,3 +172,8 @@ def test_a_capturing_stream_is_refused_and_the_capture_survives(torch):
         tensor += 1
     graph.replay()
     assert buffer.to_numpy().tolist() == [2, 2, 2]
+
+
+def test_a_reversed_view_raises_instead_of_aborting(torch):
+    with pytest.raises(BufferError, match="negative"):
+        torch.from_dlpack(gb.zeros(3)[::-1])

@@ -67,6 +67,17 @@ CUresult fake_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attri
     return CUDA_SUCCESS;
 }
 
+CUresult fake_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
+    ENTER();
+    REQUIRE(pool != NULL);
+    const bool used = attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
+    if (!used && attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) {
+        violation("pool attribute %d is not modelled", attribute);
+    }
+    *(cuuint64_t *)value = used ? pool->used : pool->reserved;
+    return CUDA_SUCCESS;
+}
+
 CUresult fake_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, size_t count) {
     ENTER();
     REQUIRE(pool != NULL);

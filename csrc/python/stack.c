@@ -1,0 +1,145 @@
+// stack: many arrays into one new Buffer.
+#include "python/module.h"
+
+#include "python/buffer_methods.h"
+#include "python/transfer_list.h"
+
+static bool same_shape(const gb_layout *a, const gb_layout *b) {
+    bool same = a->ndim == b->ndim;
+    for (int axis = 0; same && axis < a->ndim; axis++) {
+        same = a->shape[axis] == b->shape[axis];
+    }
+    return same;
+}
+
+static bool differ_only_in_address(const gb_operand *a, const gb_operand *b) {
+    bool same = a->dtype == b->dtype && same_shape(&a->array.layout, &b->array.layout);
+    for (int axis = 0; same && axis < a->array.layout.ndim; axis++) {
+        same = a->array.layout.strides[axis] == b->array.layout.strides[axis];
+    }
+    return same;
+}
+
+static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) {
+    const gb_layout a = gb_describe(first).array.layout;
+    const gb_layout b = gb_describe(other).array.layout;
+    if (same_shape(&a, &b)) {
+        return 0;
+    }
+    PyErr_Format(PyExc_ValueError,
+                 "arrays must all have the same shape, but the first has %s and number %zd has %s",
+                 gb_shape_to_text(a.ndim, a.shape).text, index,
+                 gb_shape_to_text(b.ndim, b.shape).text);
+    return -1;
+}
+
+// A new list of operands, not empty and all of one shape.
+static PyObject *operands_to_stack(PyObject *arrays, const gb_order *order) {
+    GB_OWNED PyObject *operands = PySequence_List(arrays);
+    if (operands && Py_SIZE(operands) == 0) {
+        return PyErr_Format(PyExc_ValueError,
+                            "arrays is empty: there must be at least one array to stack");
+    }
+    for (Py_ssize_t index = 0; operands && index < Py_SIZE(operands); index++) {
+        PyObject *operand = gb_as_array(PyList_GetItem(operands, index), NULL, order);
+        if (!operand || PyList_SetItem(operands, index, operand) < 0 ||
+            check_same_shape(PyList_GetItem(operands, 0), operand, index) < 0) {
+            return NULL;
+        }
+    }
+    return Py_XNewRef(operands);
+}
+
+// Promotion is not associative, so NumPy gets all the dtypes at once.
+static PyArray_Descr *common_dtype(PyObject *operands) {
+    PyArray_Descr **dtypes =
+        (PyArray_Descr **)PyMem_Calloc(Py_SIZE(operands), sizeof(PyArray_Descr *));
+    if (!dtypes) {
+        return (PyArray_Descr *)PyErr_NoMemory();
+    }
+    Py_ssize_t count = 0;
+    for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
+        dtypes[count] = gb_describe(PyList_GetItem(operands, index)).dtype;
+        count += count == 0 || dtypes[count] != dtypes[count - 1];
+    }
+    PyArray_Descr *common = PyArray_ResultType(0, NULL, count, dtypes);
+    PyMem_Free((void *)dtypes);
+    if (common && gb_check_dtype(common) < 0) {
+        Py_CLEAR(common);
+    }
+    return common;
+}
+
+static PyArray_Descr *stacked_dtype(PyObject *operands, PyObject *given) {
+    GB_OWNED PyArray_Descr *wanted = NULL;
+    if (gb_parse_optional_dtype(given, &wanted) < 0 || (wanted && !PyDataType_ISDATETIME(wanted))) {
+        return (PyArray_Descr *)Py_XNewRef((PyObject *)wanted);
+    }
+    GB_OWNED PyArray_Descr *common = common_dtype(operands);
+    return common ? gb_converted_dtype(wanted ? wanted : common, common) : NULL;
+}
+
+static gb_buffer *allocate_stack(PyObject *operands, const gb_arguments *given) {
+    GB_OWNED PyArray_Descr *dtype = stacked_dtype(operands, given->named[1]);
+    const gb_layout row = gb_describe(PyList_GetItem(operands, 0)).array.layout;
+    int64_t shape[GB_MAX_NDIM + 1] = {Py_SIZE(operands)};
+    for (int axis = 0; axis < row.ndim; axis++) {
+        shape[axis + 1] = row.shape[axis];
+    }
+    return dtype && gb_check_ndim(row.ndim + 1) == 0
+               ? gb_buffer_allocate(row.ndim + 1, shape, dtype, given, GB_DEFAULT_LOCATION)
+               : NULL;
+}
+
+// Most rows come from arrays that are laid out like the one before, and need no checks of their
+// own.
+static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operands) {
+    gb_operand previous = {0};
+    for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
+        PyObject *operand = PyList_GetItem(operands, index);
+        const gb_operand src = gb_describe(operand);
+        if (differ_only_in_address(&src, &previous)) {
+            const int64_t shifts[2] = {gb_buffer_layout(buffer).strides[0],
+                                       (int64_t)(src.array.address - previous.array.address)};
+            if (gb_py_check(gb_copy_list_repeat(&list->copies, shifts, src.allocation)) < 0) {
+                return -1;
+            }
+            previous = src;
+            continue;
+        }
+        const int64_t listed = list->copies.count;
+        GB_OWNED PyObject *row = gb_buffer_row(buffer, index);
+        if (!row ||
+            gb_transfer_list_add(list, row, operand, NPY_SAME_KIND_CASTING, GB_FRESH_DST) < 0) {
+            return -1;
+        }
+        previous = list->copies.count > listed ? gb_describe(operand) : (gb_operand){0};
+    }
+    return 0;
+}
+
+static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
+    (void)module;
+    static const gb_signature signature = {"stack", {"arrays", "dtype"}, 1, 2, true};
+    gb_placed_call parsed;
+    GB_OWNED PyObject *operands =
+        gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
+            ? NULL
+            : operands_to_stack(parsed.given.named[0], &parsed.order);
+    if (!operands) {
+        return NULL;
+    }
+    GB_OWNED gb_buffer *buffer = allocate_stack(operands, &parsed.given);
+    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
+    if (!buffer || gb_transfer_list_start(&list) < 0 || add_rows(&list, buffer, operands) < 0) {
+        return NULL;
+    }
+    return gb_transfer_list_run(&list, &parsed.order) < 0 ? NULL : Py_NewRef((PyObject *)buffer);
+}
+
+PyMethodDef gb_stack_functions[] = {
+    {"stack", GB_METHOD(stack), GB_KEYWORDS,
+     "stack(arrays, dtype=None, **placement)\n--\n\nA new Buffer that joins arrays of one shape "
+     "along a new first axis, in few transfers.\n\nSee empty for the placement."},
+    {0},
+};
