@@ -258,6 +258,7 @@ gb_status gb_batch_run(const gb_batch *batch) {
     GB_SCOPED(clear_run) batch_run run = {.batch = batch, .host = host_side(batch->route)};
     run.order = batch->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST;
     int64_t bytes = 0;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see clear_run
     GB_TRY(group_into_chunks(&run, &bytes));
     run.pieces =
         crosses_link(&run) ? gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes)) : 0;

@@ -1,6 +1,6 @@
 #include "core/explain.h"
 
-#include "core/order.h"
+#include "core/claim.h"
 
 #include "core/launch.h"
 

@@ -27,9 +27,9 @@ typedef struct {
     int64_t count, created, capacity;
 } event_pool;
 
-static gb_monitor monitor;                      // guards all below; wakes the watcher
-static event_pool spare_events[GB_MAX_GPUS][2]; // by whether they are timed
-static struct mark_queue arrivals;              // each with a reference for the watcher
+static gb_monitor monitor;                         // guards all below; wakes the watcher
+static event_pool spare_events[GB_MAX_DEVICES][2]; // by whether they are timed
+static struct mark_queue arrivals;                 // each with a reference for the watcher
 static bool watcher_started, watcher_asleep;
 static atomic_long hurried_marks;
 

@@ -4,7 +4,7 @@
 // and without a stream it is waited for a whole device at a time.
 #pragma once
 
-#include "core/copy.h"
+#include "core/claim.h"
 #include "core/streams.h"
 #include "core/tasks.h"
 
@@ -31,20 +31,6 @@ bool gb_order_follows(const gb_order *, gb_stream);
 
 // Whether a call on memory that no GPU knows could have anything to wait for.
 bool gb_order_may_wait(const gb_order *);
-
-// The memory that one call touches. All zeros is an empty claim.
-typedef struct {
-    struct gb_claimed *items;
-    int64_t count, capacity;
-    gb_gpu_set owners; // the GPUs whose memory it includes
-    gb_gpu_set users;  // those on which other code may be touching it
-} gb_claim;
-
-// `out_place` may be NULL.
-gb_status gb_claim_add(gb_claim *, gb_access, gb_place *out_place);
-// Adds both sides of a copy that is not empty, and locates them.
-gb_status gb_claim_add_copy(gb_claim *, gb_copy *);
-void gb_claim_clear(gb_claim *);
 
 // Rules 1 and 2, for a call that runs now and is complete on return.
 gb_status gb_order_wait(const gb_order *, const gb_claim *);

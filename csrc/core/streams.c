@@ -97,7 +97,7 @@ static gb_status wait_for_set(void *gpus, gb_status so_far) {
 // one before, so that a stalled GPU ties up a single thread.
 static gb_status fence_with_task(const gb_device *gpu, gb_work **out) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static gb_work *latest[GB_MAX_GPUS];
+    static gb_work *latest[GB_MAX_DEVICES];
     const gb_gpu_set set = gb_set_of(gpu);
     GB_TRY(gb_task_create(&(gb_task_request){wait_for_set, &set, sizeof set, true}, out));
     (*out)->gpus = set;

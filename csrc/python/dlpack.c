@@ -3,7 +3,7 @@
 
 #include "python/arguments.h"
 
-enum { INT, UINT, FLOAT, BFLOAT = 4, COMPLEX, BOOL, FIRST_FLOAT8 };
+enum { INT = 0, UINT = 1, FLOAT = 2, BFLOAT = 4, COMPLEX = 5, BOOL = 6, FIRST_FLOAT8 = 7 };
 
 static const struct {
     uint8_t code, bits;

@@ -98,7 +98,7 @@ static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operand
     for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
         PyObject *operand = PyList_GetItem(operands, index);
         const gb_operand src = gb_describe(operand);
-        if (differ_only_in_address(&src, &previous)) {
+        if (previous.dtype && differ_only_in_address(&src, &previous)) {
             const int64_t shifts[2] = {gb_buffer_layout(buffer).strides[0],
                                        (int64_t)(src.array.address - previous.array.address)};
             if (gb_py_check(gb_copy_list_repeat(&list->copies, shifts, src.allocation)) < 0) {

@@ -31,13 +31,13 @@ static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
         "from_dlpack", {"x", "device", "copy", "stream"}, 1, 1, false};
     gb_arguments given;
     gb_order order = {0};
-    GB_OWNED PyObject *method = NULL;
+
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
-        gb_parse_stream(given.named[3], &order) < 0 ||
-        !(method = PyObject_GetAttrString(given.named[0], "__dlpack__"))) {
+        gb_parse_stream(given.named[3], &order) < 0) {
         return NULL;
     }
-    GB_OWNED gb_buffer *buffer = wrap_object(given.named[0], "x", &order);
+    GB_OWNED PyObject *method = PyObject_GetAttrString(given.named[0], "__dlpack__");
+    GB_OWNED gb_buffer *buffer = method ? wrap_object(given.named[0], "x", &order) : NULL;
     if (!buffer) {
         return NULL;
     }

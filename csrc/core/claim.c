@@ -1,0 +1,41 @@
+#include "core/claim.h"
+
+#include "core/growing.h"
+#include "core/locate.h"
+#include "core/pins.h"
+
+gb_status gb_claim_add(gb_claim *claim, gb_access access, gb_place *out_place) {
+    if (access.range.size == 0) {
+        return GB_OK;
+    }
+    GB_TRY(GB_RESERVE(claim->items, claim->capacity, claim->count + 1));
+    gb_claimed *item = &claim->items[claim->count++];
+    *item = (gb_claimed){.access = access,
+                         .pin = access.allocation ? NULL : gb_pin_covering(access.range)};
+    gb_place place;
+    gb_gpu_set users = 0;
+    GB_TRY(gb_locate(item->pin ? item->pin : access.allocation, access.range, &place, &users));
+    item->pageable = place.space == GB_PAGEABLE;
+    claim->owners |= place.space == GB_ON_GPU ? gb_set_of(place.gpu) : 0;
+    claim->users |= users;
+    if (out_place) {
+        *out_place = place;
+    }
+    return GB_OK;
+}
+
+gb_status gb_claim_add_copy(gb_claim *claim, gb_copy *copy) {
+    for (gb_side side = GB_DST; side <= GB_SRC; side++) {
+        const gb_access access = {gb_loop_span(&copy->loop, side), side == GB_DST,
+                                  copy->allocations[side]};
+        GB_TRY(gb_claim_add(claim, access, &copy->places[side]));
+    }
+    return GB_OK;
+}
+
+void gb_claim_clear(gb_claim *claim) {
+    for (int64_t i = 0; i < claim->count; i++) {
+        gb_allocation_drop(&claim->items[i].pin);
+    }
+    free(claim->items);
+}
