@@ -1,0 +1,174 @@
+"""A growable Buffer whose size kernels can change."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
+
+import numpy as np
+
+from gpubuf._core import Buffer, copy, count_references, full, synchronize, wrap, zeros
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from _typeshed import ReadableBuffer
+    from numpy.typing import DTypeLike
+
+    from gpubuf._core import _Foreign, _Placement, _Source
+
+
+class Vector:
+    """Zeroed room for `capacity` items of `item_shape`, of which the first `count` are in use.
+
+    See `empty` for the placement. Its `stream` orders only the first zeroing.
+    """
+
+    def __init__(
+        self,
+        capacity: SupportsIndex,
+        dtype: DTypeLike,
+        *,
+        item_shape: Sequence[SupportsIndex] = (),
+        **placement: Unpack[_Placement],
+    ) -> None:
+        # Never handed out itself, so that every outside holder shows in its reference count.
+        self._storage = zeros((capacity, *item_shape), dtype, **placement)
+        # By the time of a growth, the default device may have changed and the stream be gone.
+        self._placement: _Placement = {**placement, "device": self._storage.device, "stream": None}
+        # The count stays on the host, where it is free to read, until someone asks for `counter`.
+        self._count: int | Buffer = 0
+        self._lock = threading.RLock()
+
+    @property
+    def capacity(self) -> int:
+        """The number of items that fit without growing."""
+        return len(self._storage)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._storage.dtype
+
+    @property
+    def item_shape(self) -> tuple[int, ...]:
+        return self._storage.shape[1:]
+
+    @property
+    def count(self) -> int:
+        """The number of items in use. Raises ValueError if a kernel pushed it past the capacity."""
+        with self._lock:
+            count = int(self._count)
+            if count > self.capacity:
+                raise ValueError(
+                    f"the counter holds {count}, past the capacity of {self.capacity}: "
+                    "call clear() or set count to recover"
+                )
+            return count
+
+    @count.setter
+    def count(self, count: SupportsIndex) -> None:
+        count = operator.index(count)
+        with self._lock:
+            if not 0 <= count <= self.capacity:
+                raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
+            self._store_count(count)
+
+    @property
+    def counter(self) -> Buffer:
+        """The count as a 0-d uint64 Buffer, which kernels may change. It never moves."""
+        with self._lock:
+            if not isinstance(self._count, Buffer):
+                like = self._storage
+                self._count = full(
+                    (), self._count, np.uint64, kind=like.kind, device=like.device, label=like.label
+                )
+            return self._count
+
+    @property
+    def data(self) -> Buffer:
+        """A view of the first `count` items."""
+        with self._lock:
+            return self._storage[: self.count]
+
+    @property
+    def storage(self) -> Buffer:
+        """A view of all `capacity` items, for a kernel to append to."""
+        with self._lock:
+            return self._storage[:]
+
+    def fill(self, value: _Source) -> None:
+        """Set the items in use to `value`, which is broadcast."""
+        with self._lock:
+            self.data[...] = value
+
+    def extend(self, items: _Foreign | ReadableBuffer | Sequence[Any]) -> None:
+        """Append an array or a list of items, at least doubling the capacity if they do not fit.
+
+        If that fails, `data` and `capacity` are as they were.
+        """
+        items = self._as_items(items)
+        with self._lock:
+            start = self.count
+            end = start + len(items)
+            fits = end <= self.capacity
+            storage = self._storage if fits else self._grown(max(end, 2 * self.capacity))
+            copy(storage[start:end], items)
+            self._store_count(end)
+            self._storage = storage
+
+    def reserve(self, capacity: SupportsIndex) -> None:
+        """Grow to `capacity`, unless that many items fit already."""
+        capacity = operator.index(capacity)
+        if capacity < 0:
+            raise ValueError(f"capacity must not be negative, but is {capacity}")
+        with self._lock:
+            if capacity > self.capacity:
+                # Raises after an overflow, which more room would pass off as a valid count.
+                _ = self.count
+                self._storage = self._grown(capacity)
+
+    def clear(self) -> None:
+        """Set `count` to 0."""
+        self.count = 0
+
+    def reset(self, preserve: bool = True) -> None:
+        """Set `count` to `capacity`, and zero every item unless `preserve`."""
+        with self._lock:
+            if not preserve:
+                self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
+            self.count = self.capacity
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __repr__(self) -> str:
+        return f"<gpubuf.Vector in {self._storage!r}>"
+
+    def _store_count(self, count: int) -> None:
+        if isinstance(self._count, Buffer):
+            self._count.fill(count)
+        else:
+            self._count = count
+
+    def _as_items(self, items: Any) -> Buffer:
+        if isinstance(items, list | tuple | range):
+            # An empty list does not show the shape of its items.
+            items = np.array(items or np.empty((0, *self.item_shape), self.dtype), self.dtype)
+        array = items if isinstance(items, Buffer) else wrap(items)
+        if array.ndim == 0 or array.shape[1:] != self.item_shape:
+            raise ValueError(f"cannot split shape {array.shape} into items of {self.item_shape}")
+        return array
+
+    def _grown(self, capacity: int) -> Buffer:
+        """A larger copy of the storage."""
+        if count_references(self._storage) > 1:
+            synchronize()  # Pending copies and released textures hold it only until then.
+        if count_references(self._storage) > 1:
+            raise BufferError(
+                "a Vector cannot grow while views of its data live: drop or copy them, "
+                "or reserve the room before taking them"
+            )
+        grown = zeros((capacity, *self.item_shape), self.dtype, **self._placement)
+        copy(grown[: self.capacity], self._storage)
+        return grown
