@@ -11,6 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent / "tools"))
 import kernel_images
 
 SOURCES = Path("csrc")
+PUBLIC_HEADERS = Path("src/gpubuf/include")
 
 
 class BuildWithKernels(build_ext):
@@ -28,8 +29,8 @@ setup(
         Extension(
             "gpubuf._core",
             sources=sorted(map(str, SOURCES.glob("*/*.c"))),
-            depends=sorted(map(str, SOURCES.rglob("*.*"))),
-            include_dirs=[str(SOURCES)],
+            depends=sorted(map(str, [*SOURCES.rglob("*.*"), *PUBLIC_HEADERS.rglob("*.h")])),
+            include_dirs=[str(SOURCES), str(PUBLIC_HEADERS)],
             define_macros=[("_GNU_SOURCE", None), ("Py_LIMITED_API", "0x030B0000")],
             extra_compile_args=[
                 *("-std=c11", "-O3", "-g0", "-pthread", "-fvisibility=hidden", "-flto=auto"),

@@ -111,11 +111,13 @@ def test_mode_r_lends_a_read_only_array(mirror, side):
         lent[0] = 1
 
 
-def test_the_host_array_turns_read_only_with_its_block(mirror):
-    with suppress(KeyError), mirror.host() as array:
-        assert array.flags.writeable
+@pytest.mark.parametrize("side", ["host", "device"])
+def test_what_was_lent_turns_read_only_with_its_block(mirror, side):
+    with suppress(KeyError), block(mirror, side, "rw") as lent:
+        lent[0] = 1
         raise KeyError
-    assert not array.flags.writeable
+    with pytest.raises(ValueError, match="read-only"):
+        lent[0] = 2
 
 
 @each_way

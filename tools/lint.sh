@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 
 packages=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 c_flags=(
-    -std=c11 -Wall -Wextra -Wshadow -D_GNU_SOURCE -DPy_LIMITED_API=0x030B0000 -Icsrc
+    -std=c11 -Wall -Wextra -Wshadow -D_GNU_SOURCE -DPy_LIMITED_API=0x030B0000
+    -Icsrc -Isrc/gpubuf/include
     -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
     -isystem "$packages/numpy/_core/include"
     -isystem "$packages/nvidia/cuda_runtime/include"
@@ -22,7 +23,7 @@ tidy() {
 }
 
 if (($# == 0)); then
-    mapfile -t files < <(find csrc tests tools -name '*.[ch]' -o -name '*.cu')
+    mapfile -t files < <(find csrc docs src tests tools -name '*.[ch]' -o -name '*.cu')
     ruff check
     ruff format --check
     mypy

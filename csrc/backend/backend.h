@@ -47,6 +47,8 @@ typedef struct {
     // Waits for all work on the device, whoever queued it.
     gb_status (*wait)(const gb_device *);
     gb_status (*free_bytes)(const gb_device *, int64_t *out_bytes);
+    // What `trim` would hand back, or nearly.
+    gb_status (*idle_bytes)(const gb_device *, int64_t *out_bytes);
     gb_status (*prefetch)(const gb_device *, gb_range managed, const gb_device *to);
     gb_status (*advise)(const gb_device *, gb_range managed, gb_advice, const gb_device *about,
                         bool enable);
@@ -109,6 +111,9 @@ gb_gpu_set gb_gpus_active(void);
 
 // Memory
 
+// No pool keeps idle memory while it is larger than this, from its next allocation on.
+void gb_gpu_limit_pools(int64_t bytes);
+
 // Fails with GB_BAD_VALUE if part of the range is locked already.
 gb_status gb_gpu_lock_pages(const gb_device *, gb_range, bool read_only);
 gb_status gb_gpu_unlock_pages(const gb_device *, gb_range);
@@ -126,6 +131,26 @@ typedef struct {
 } gb_pointer_info;
 
 gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info);
+
+// Textures
+
+typedef struct {
+    uintptr_t address; // for kernels
+    gb_number number;  // of each channel: an integer of up to 32 bits, float16 or float32
+    int channels;
+    int64_t width, height, pitch; // a height of 0 makes it 1-D
+} gb_texture_shape;
+
+typedef struct {
+    int64_t alignment, pitch_alignment;
+    int64_t width, height, pitch; // at most
+} gb_texture_limits;
+
+gb_status gb_gpu_texture_limits(const gb_device *, const gb_texture_shape *,
+                                gb_texture_limits *out);
+gb_status gb_gpu_texture_create(const gb_device *, const gb_texture_shape *, uint64_t *out_handle);
+// Nothing may be using it.
+gb_status gb_gpu_texture_destroy(const gb_device *, uint64_t handle);
 
 // Queuing work. These calls are made inside GB_ENTER, for the device that owns the stream.
 

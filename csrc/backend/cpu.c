@@ -67,6 +67,12 @@ static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
     return GB_OK;
 }
 
+static gb_status idle_bytes(const gb_device *device, int64_t *out_bytes) {
+    (void)device;
+    *out_bytes = 0;
+    return GB_OK;
+}
+
 static gb_status prefetch(const gb_device *device, gb_range managed, const gb_device *to) {
     (void)device, (void)managed, (void)to;
     return GB_OK;
@@ -84,6 +90,7 @@ static const gb_backend backend = {
     .trim = do_nothing,
     .wait = do_nothing,
     .free_bytes = free_bytes,
+    .idle_bytes = idle_bytes,
     .prefetch = prefetch,
     .advise = advise,
 };

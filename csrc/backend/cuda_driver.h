@@ -40,6 +40,7 @@ typedef struct {
 
     gb_cuda_ready pool_ready;
     CUmemoryPool pool;
+    _Atomic uint64_t release_threshold;
     CUstream memory_stream; // orders nothing but the pool's own calls
 
     gb_cuda_ready kernels_ready;

@@ -3,6 +3,8 @@
 
 #define LARGE_GROWTH (256 * GB_MIB)
 
+static _Atomic int64_t pool_limit = INT64_MAX;
+
 static CUmemLocation location_of(const gb_device *device) {
     return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device->index};
 }
@@ -21,33 +23,52 @@ static gb_status create_pool(gb_cuda_gpu *gpu) {
     if (!gpu->memory_stream) {
         GB_TRY(gb_stream_create(0, &gpu->memory_stream));
     }
-    if (!gpu->device.has_pool) {
-        return GB_OK;
-    }
-    if (!gpu->pool) {
-        const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                           .location = location_of(&gpu->device)};
-        GB_TRY(GB_CUDA(cuMemPoolCreate, &gpu->pool, &properties));
-    }
-    // While the pool is larger than this, each wait hands its idle memory back to the system.
-    cuuint64_t kept_bytes = gpu->device.memory_bytes / 4;
-    return GB_CUDA(cuMemPoolSetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-                   &kept_bytes);
+    const CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = location_of(&gpu->device)};
+    return gpu->device.has_pool ? GB_CUDA(cuMemPoolCreate, &gpu->pool, &properties) : GB_OK;
 }
 
 static gb_status set_up_pool(gb_cuda_gpu *gpu) {
     return gb_cuda_set_up(gpu, &gpu->pool_ready, create_pool);
 }
 
+void gb_gpu_limit_pools(int64_t bytes) {
+    pool_limit = bytes;
+}
+
+// While the pool is larger than this, each wait hands its idle memory back to the system.
+static gb_status update_release_threshold(gb_cuda_gpu *gpu) {
+    cuuint64_t wanted = gb_min(gpu->device.memory_bytes / 4, pool_limit);
+    if (gpu->release_threshold != wanted) {
+        GB_TRY(
+            GB_CUDA(cuMemPoolSetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &wanted));
+        gpu->release_threshold = wanted;
+    }
+    return GB_OK;
+}
+
+static gb_status idle_bytes(const gb_device *device, int64_t *out_bytes) {
+    const gb_cuda_gpu *gpu = gb_cuda_gpu_of(device);
+    cuuint64_t reserved = 0;
+    cuuint64_t used = 0;
+    if (gpu->pool_ready && device->has_pool) {
+        GB_ENTER(device);
+        // A block counts as used until the stream has run its free.
+        GB_TRY(gb_stream_wait(gpu->memory_stream));
+        GB_TRY(GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                       &reserved));
+        GB_TRY(GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
+    }
+    *out_bytes = gb_max((int64_t)(reserved - used), 0);
+    return GB_OK;
+}
+
 // A pool maps all the memory that there is before it gives up on a request. That takes seconds, and
 // starves every other user of the GPU meanwhile.
 static gb_status refuse_hopeless_request(const gb_cuda_gpu *gpu, int64_t size) {
-    cuuint64_t reserved = 0;
-    cuuint64_t used = 0;
-    GB_TRY(
-        GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
-    GB_TRY(GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
-    const int64_t growth = size - (int64_t)(reserved - used);
+    int64_t idle = 0;
+    GB_TRY(idle_bytes(&gpu->device, &idle));
+    const int64_t growth = size - idle;
     int64_t available = growth;
     GB_TRY(growth >= LARGE_GROWTH ? free_bytes(&gpu->device, &available) : GB_OK);
     return growth > available ? GB_FAIL(GB_OUT_OF_MEMORY, "%s is full", gpu->device.id) : GB_OK;
@@ -55,6 +76,7 @@ static gb_status refuse_hopeless_request(const gb_cuda_gpu *gpu, int64_t size) {
 
 static gb_status allocate_from_pool(gb_cuda_gpu *gpu, int64_t size, CUdeviceptr *out_start) {
     GB_TRY(set_up_pool(gpu));
+    GB_TRY(update_release_threshold(gpu));
     GB_TRY(size >= LARGE_GROWTH ? refuse_hopeless_request(gpu, size) : GB_OK);
     GB_TRY(GB_CUDA(cuMemAllocFromPoolAsync, out_start, size, gpu->pool, gpu->memory_stream));
     // Only after this wait may other streams use the block.
@@ -161,6 +183,7 @@ const gb_backend gb_cuda_backend = {
     .trim = trim,
     .wait = wait_for_device,
     .free_bytes = free_bytes,
+    .idle_bytes = idle_bytes,
     .prefetch = prefetch,
     .advise = advise,
 };

@@ -8,7 +8,7 @@ typedef enum {
     GB_DEVICE_FAILED,
 } gb_status;
 
-enum { GB_MESSAGE_BYTES = 512 };
+enum { GB_MESSAGE_BYTES = 768 };
 
 // Sets this thread's message. The arguments may not point into the current one.
 __attribute__((format(printf, 1, 2), cold)) void gb_set_message(const char *format, ...);

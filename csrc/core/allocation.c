@@ -5,9 +5,9 @@
 #include "core/cache.h"
 #include "core/foreign.h"
 
+#include "core/ledger.h"
+#include "core/shortage.h"
 #include "core/tasks.h"
-
-#include <stdio.h>
 
 #define LARGE_PINNED_BYTES (256 * GB_MIB)
 
@@ -34,6 +34,9 @@ bool gb_allocation_release(gb_allocation *allocation) {
     if (allocation->origin == GB_FOREIGN && !((gb_foreign *)allocation)->lent) {
         gb_foreign_let_go((gb_foreign *)allocation);
         return false;
+    }
+    if (allocation->origin == GB_OWN) {
+        gb_ledger_close(allocation);
     }
     if (allocation->exposed) {
         gb_set_aside(allocation);
@@ -65,12 +68,34 @@ gb_status gb_make_room(void) {
     return gb_trim();
 }
 
-static gb_allocation *take_cached(const gb_allocation_request *request) {
-    gb_allocation *block = gb_cache_take(request->device, heap_for(request), request->size);
-    if (block) {
-        atomic_init(&block->references, 1);
+gb_status gb_impose_limit(gb_limit limit, int64_t bytes) {
+    const bool tighter = bytes < gb_limit_bytes(limit);
+    gb_set_limit(limit, bytes);
+    gb_gpu_limit_pools(gb_limit_bytes(GB_DEVICE_LIMIT));
+    return tighter ? gb_trim() : GB_OK;
+}
+
+// With room to reach the request's alignment from that of any block.
+static int64_t size_for(const gb_allocation_request *request) {
+    const int64_t known = gb_min(request->align, GB_BLOCK_ALIGNMENT);
+    return gb_max(request->nbytes, 1) + (-request->align_offset & (known - 1)) + request->align -
+           known;
+}
+
+// NULL, with the block in its cache, if the request is past a limit.
+static gb_allocation *hand_out(gb_allocation *block, const gb_allocation_request *request) {
+    const uintptr_t start = block->block.start + gb_ptr_offset(block, request->kind);
+    if (gb_ledger_open(block, request,
+                       start + (-(start + request->align_offset) & (request->align - 1)))) {
+        return block;
     }
-    return block;
+    gb_cache_put(block);
+    return NULL;
+}
+
+static gb_allocation *take_cached(const gb_allocation_request *request) {
+    gb_allocation *block = gb_cache_take(request->device, heap_for(request), size_for(request));
+    return block ? hand_out(block, request) : NULL;
 }
 
 gb_allocation *gb_allocation_reuse(const gb_allocation_request *request) {
@@ -78,38 +103,22 @@ gb_allocation *gb_allocation_reuse(const gb_allocation_request *request) {
     return untidy ? NULL : take_cached(request);
 }
 
-typedef struct {
-    char text[24];
-} size_text;
-
-static size_text size_to_text(int64_t bytes) {
-    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-    const int unit = (int)gb_max((63 - __builtin_clzll(bytes | 1)) / 10, 1);
-    size_text out;
-    (void)snprintf(out.text, sizeof out.text, "%.2f %s",
-                   (double)bytes / (double)((int64_t)1 << 10 * unit), units[unit - 1]);
-    return out;
-}
-
-static gb_status refuse(const gb_allocation_request *request, const gb_device *holder) {
-    int64_t free_bytes = 0;
-    GB_TRY(holder->backend->free_bytes(holder, &free_bytes));
-    return GB_FAIL(GB_OUT_OF_MEMORY, "cannot allocate %s of %s memory on %s: %s has %s free of %s",
-                   size_to_text(request->size).text, gb_kind_names[request->kind],
-                   request->device->id, gb_is_gpu(holder) ? "it" : "the host",
-                   size_to_text(free_bytes).text, size_to_text(holder->memory_bytes).text);
-}
-
-static gb_status create_block(const gb_device *device, gb_heap heap, int64_t size,
-                              gb_allocation **out) {
+// A GB_OUT_OF_MEMORY has no message yet.
+static gb_status take_new(const gb_allocation_request *request, gb_allocation **out) {
+    const gb_heap heap = heap_for(request);
+    const int64_t size = gb_cache_block_size(heap, size_for(request));
     int64_t available = size;
     // Pinning touches every page, and the system ends a process that touches more than it has.
     if (heap == GB_HEAP_PINNED && size >= LARGE_PINNED_BYTES) {
         GB_TRY(gb_cpu()->backend->free_bytes(gb_cpu(), &available));
     }
-    GB_TRY(size > available ? GB_OUT_OF_MEMORY : gb_block_create(device, heap, size, out));
-    (*out)->references = 1;
-    return GB_OK;
+    gb_allocation *block = NULL;
+    GB_TRY(size > available || !gb_ledger_has_room(request)
+               ? GB_OUT_OF_MEMORY
+               : gb_block_create(request->device, heap, size, &block));
+    gb_ledger_list(block);
+    *out = hand_out(block, request);
+    return *out ? GB_OK : GB_OUT_OF_MEMORY;
 }
 
 gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocation **out) {
@@ -117,11 +126,11 @@ gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocati
     const gb_heap heap = heap_for(request);
     // Pinned and managed requests would be granted, and then end the process when touched.
     const gb_device *holder = heap == GB_HEAP_PINNED ? gb_cpu() : device;
-    if (request->size >
-        holder->memory_bytes + (heap == GB_HEAP_MANAGED ? gb_cpu()->memory_bytes : 0)) {
-        return refuse(request, holder);
+    const int64_t capacity =
+        holder->memory_bytes + (heap == GB_HEAP_MANAGED ? gb_cpu()->memory_bytes : 0);
+    if (request->nbytes > gb_min(capacity, gb_limit_bytes(gb_limit_on(request->kind)))) {
+        return gb_refuse_request(request, holder);
     }
-
     if (gb_is_gpu(device) && gb_cuda_is_running()) {
         GB_TRY(gb_aside_tend(!gb_inside_task()));
         GB_TRY(gb_free_all_surplus());
@@ -129,11 +138,15 @@ gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocati
     if ((*out = take_cached(request))) {
         return GB_OK;
     }
-    const int64_t size = gb_cache_block_size(heap, request->size);
-    gb_status status = create_block(device, heap, size, out);
+    // At a limit, the caches are usually all that is in the way, and pending work can go on.
+    if (!gb_ledger_has_room(request)) {
+        gb_cache_give_up();
+        GB_TRY(gb_free_all_surplus());
+    }
+    gb_status status = take_new(request, out);
     if (status == GB_OUT_OF_MEMORY) {
         GB_TRY(gb_make_room());
-        status = create_block(device, heap, size, out);
+        status = take_new(request, out);
     }
-    return status == GB_OUT_OF_MEMORY ? refuse(request, holder) : status;
+    return status == GB_OUT_OF_MEMORY ? gb_refuse_request(request, holder) : status;
 }

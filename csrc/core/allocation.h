@@ -1,7 +1,8 @@
 // Counted blocks of memory.
 #pragma once
 
-#include "backend/backend.h"
+#include "core/label.h"
+#include "core/range_index.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -18,7 +19,18 @@ typedef enum {
     GB_PIN,     // a page-lock on memory that another allocation holds
 } gb_origin;
 
+// What core/ledger.h keeps about a block. A released block still has its last use here.
+typedef struct {
+    gb_indexed at_block, at_kernel_address; // the second only where it is another
+    bool listed, live;
+    gb_kind kind;
+    uintptr_t ptr;
+    int64_t nbytes;
+    gb_label *label;
+} gb_account;
+
 typedef struct gb_allocation {
+    gb_account account;
     gb_origin origin;
     const gb_device *device;
     gb_heap heap;
@@ -39,13 +51,25 @@ typedef struct {
     const gb_device *device;
     gb_kind kind;
     bool shareable;
-    int64_t size; // at least 1
+    int64_t nbytes;
+    int64_t align, align_offset; // as in gb_layout_request; `align` is a power of two
+    gb_label *label;
 } gb_allocation_request;
+
+// From a Buffer's address to its `ptr`.
+GB_INLINE int64_t gb_ptr_offset(const gb_allocation *allocation, gb_kind kind) {
+    return kind == GB_PINNED ? 0 : allocation->kernel_offset;
+}
+
+// Where in its block the bytes of a request start.
+GB_INLINE uintptr_t gb_first_address(const gb_allocation *allocation) {
+    return allocation->account.ptr - gb_ptr_offset(allocation, allocation->account.kind);
+}
 
 // A cached block, or NULL if the request needs gb_allocation_create. Never blocks.
 gb_allocation *gb_allocation_reuse(const gb_allocation_request *);
 
-// The block is aligned to GB_BLOCK_ALIGNMENT, and has one reference.
+// The result has one reference.
 gb_status gb_allocation_create(const gb_allocation_request *, gb_allocation **out);
 
 GB_INLINE gb_allocation *gb_allocation_retain(gb_allocation *allocation) {
@@ -74,3 +98,15 @@ gb_status gb_trim(void);
 
 // gb_trim, after waiting for the work that keeps memory from being released.
 gb_status gb_make_room(void);
+
+#define GB_NO_LIMIT INT64_MAX
+
+// Each bounds the live and cached bytes of some kinds.
+typedef enum {
+    GB_DEVICE_LIMIT, // on each device
+    GB_PINNED_LIMIT, // on all together
+    GB_LIMIT_COUNT,
+} gb_limit;
+
+// Sets a limit, and gives up what is cached so that it holds.
+gb_status gb_impose_limit(gb_limit, int64_t bytes);

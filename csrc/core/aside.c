@@ -138,6 +138,14 @@ gb_status gb_aside_tend(bool may_wait) {
     return status;
 }
 
+gb_status gb_aside_keep_up(void) {
+    if (!gb_aside_is_due()) {
+        return GB_OK;
+    }
+    GB_TRY(gb_aside_tend(false));
+    return gb_free_surplus();
+}
+
 gb_status gb_aside_reclaim(gb_gpu_set allowed) {
     lock_blocks();
     const gb_gpu_set others = all.users & ~allowed;

@@ -19,6 +19,9 @@ bool gb_aside_is_due(void);
 // batch of releases behind.
 gb_status gb_aside_tend(bool may_wait);
 
+// For calls that add to what is set aside but allocate nothing. It never waits.
+gb_status gb_aside_keep_up(void);
+
 // Waits for the GPUs that may be using the blocks, and reclaims all, unless that takes other GPUs
 // than those `allowed`.
 gb_status gb_aside_reclaim(gb_gpu_set allowed);

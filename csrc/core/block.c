@@ -2,6 +2,7 @@
 
 #include "core/foreign.h"
 #include "core/host_copy.h"
+#include "core/ledger.h"
 #include "core/pins.h"
 
 #include <stdlib.h>
@@ -77,6 +78,7 @@ gb_status gb_block_destroy(gb_allocation *allocation) {
     if (allocation->origin == GB_PIN) {
         return gb_pin_undo(allocation);
     }
+    gb_ledger_unlist(allocation);
     // Pages that the driver still counts as locked must stay, or it would mistake the next memory
     // at their address for them.
     gb_status status = allocation->locks_own_pages

@@ -48,19 +48,22 @@ gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {
 gb_status gb_copy_split(const gb_copy *copy, const gb_device *gpu, gb_copy out_halves[2],
                         gb_allocation **out_temporary) {
     const gb_type type = gb_wire_type(&copy->loop, GB_SRC);
+    static gb_label label = GB_STATIC_LABEL("gpubuf temporary");
     gb_loop staged;
     gb_loop_copy(&staged, &copy->loop);
     const gb_allocation_request request = {
         .device = gpu ? gpu : gb_cpu(),
         .kind = gpu ? GB_DEVICE : GB_HOST,
-        .size = gb_loop_stage(&staged, GB_DST, 0, type, true),
+        .nbytes = gb_loop_stage(&staged, GB_DST, 0, type, true),
+        .align = GB_BLOCK_ALIGNMENT,
+        .label = &label,
     };
     GB_TRY(gb_allocation_create(&request, out_temporary));
     for (gb_side side = GB_DST; side <= GB_SRC; side++) {
         gb_copy *half = &out_halves[side == GB_SRC];
         *half = *copy;
         half->places[side] = (gb_place){gpu ? GB_ON_GPU : GB_PAGEABLE, gpu};
-        gb_loop_stage(&half->loop, side, (*out_temporary)->block.start, type, true);
+        gb_loop_stage(&half->loop, side, gb_first_address(*out_temporary), type, true);
         gb_loop_arrange(&half->loop, GB_DST);
     }
     return GB_OK;

@@ -72,12 +72,7 @@ gb_status gb_foreign_identify(gb_foreign *self, gb_array *array, gb_reach reach,
     GB_TRY(reach == GB_GPU_CAN_REACH ? gb_device_by_ordinal(0, &gpu) : GB_OK);
     GB_TRY(gb_cuda_is_running() ? ask_driver(self, reach) : GB_OK);
     array->address += self->allocation.block.start - span.start;
-    // A program that only wraps, and never allocates, has to reclaim somewhere too.
-    if (gb_is_gpu(self->allocation.device) && gb_aside_is_due()) {
-        GB_TRY(gb_aside_tend(false));
-        return gb_free_surplus();
-    }
-    return GB_OK;
+    return gb_is_gpu(self->allocation.device) ? gb_aside_keep_up() : GB_OK;
 }
 
 gb_kind gb_foreign_kind(const gb_foreign *self, gb_reach reach) {

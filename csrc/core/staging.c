@@ -6,60 +6,109 @@
 #include <sys/mman.h>
 
 enum { UNITS = 64, SLOT_ALIGNMENT = 4096 };
-#define PINNED_BYTES (64 * GB_MIB)
-#define DEVICE_BYTES (32 * GB_MIB)
+enum { PINNED = GB_MAX_GPUS, ARENAS }; // the others go by GPU
 
 struct gb_arena {
     _Atomic(gb_allocation *) memory;
     uint64_t leased; // a bit for each unit
+    bool draining;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t lease_ended = PTHREAD_COND_INITIALIZER;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
-static gb_arena pinned_arena;
-static gb_arena device_arenas[GB_MAX_GPUS];
+static gb_arena arenas[ARENAS];
+static _Atomic int64_t staging_bytes = GB_DEFAULT_STAGING;
 
-static gb_status allocate_pinned(const gb_device *device, gb_allocation **out) {
+static gb_status allocate_pinned(const gb_device *device, int64_t size, gb_allocation **out) {
     // If nothing can be pinned, the driver stages each transfer again, which is only slower.
-    if (gb_block_create(device, GB_HEAP_PINNED, PINNED_BYTES, out) != GB_OK) {
-        GB_TRY(gb_block_create(gb_cpu(), GB_HEAP_HOST, PINNED_BYTES, out));
+    if (gb_block_create(device, GB_HEAP_PINNED, size, out) != GB_OK) {
+        GB_TRY(gb_block_create(gb_cpu(), GB_HEAP_HOST, size, out));
     }
     // A forked child has no use for it, and a fork would have to copy every locked page.
-    madvise((void *)(*out)->block.start, PINNED_BYTES, MADV_DONTFORK);
+    madvise((void *)(*out)->block.start, size, MADV_DONTFORK);
     return GB_OK;
 }
 
-static gb_status allocate_on_device(const gb_device *device, gb_allocation **out) {
-    return gb_block_create(device, GB_HEAP_DEVICE, DEVICE_BYTES, out);
+static gb_status allocate_arena(int arena, const gb_device *device, int64_t setting,
+                                gb_allocation **out) {
+    const int64_t size =
+        (arena == PINNED ? setting : setting / 2) & -(int64_t)(UNITS * SLOT_ALIGNMENT);
+    const gb_status status = arena == PINNED ? allocate_pinned(device, size, out)
+                                             : gb_block_create(device, GB_HEAP_DEVICE, size, out);
+    return status == GB_OUT_OF_MEMORY
+               ? GB_FAIL(status, "%s has no room for the %d MiB of staging that copies need",
+                         arena == PINNED ? "the host" : device->id, (int)(size / GB_MIB))
+               : status;
 }
 
-static gb_status create_once(gb_arena *arena,
-                             gb_status (*allocate)(const gb_device *, gb_allocation **),
-                             const gb_device *device) {
-    if (arena->memory) {
+static gb_status create_once(int arena, const gb_device *device) {
+    if (arenas[arena].memory) {
         return GB_OK;
     }
     pthread_mutex_lock(&creation_lock);
-    gb_allocation *memory = arena->memory;
-    const gb_status status = memory ? GB_OK : allocate(device, &memory);
-    arena->memory = memory;
+    gb_allocation *memory = arenas[arena].memory;
+    const gb_status status = memory ? GB_OK : allocate_arena(arena, device, staging_bytes, &memory);
+    arenas[arena].memory = memory;
     pthread_mutex_unlock(&creation_lock);
     return status;
 }
 
 gb_status gb_staging_prepare(const gb_device *device, bool pinned, bool on_device) {
-    gb_arena *arena = &device_arenas[device->index];
-    GB_TRY(pinned ? create_once(&pinned_arena, allocate_pinned, device) : GB_OK);
-    gb_status status = on_device ? create_once(arena, allocate_on_device, device) : GB_OK;
-    if (status == GB_OUT_OF_MEMORY) {
-        GB_TRY(gb_make_room());
-        status = create_once(arena, allocate_on_device, device);
+    GB_TRY(pinned ? create_once(PINNED, device) : GB_OK);
+    const gb_status status = on_device ? create_once(device->index, device) : GB_OK;
+    if (status != GB_OUT_OF_MEMORY) {
+        return status;
     }
-    return status == GB_OUT_OF_MEMORY
-               ? GB_FAIL(status, "%s has no room for the %d MiB of staging that this copy needs",
-                         device->id, (int)(DEVICE_BYTES / GB_MIB))
-               : status;
+    GB_TRY(gb_make_room());
+    return create_once(device->index, device);
+}
+
+// Returns the memory that the arena had.
+static gb_allocation *replace_memory(gb_arena *arena, gb_allocation *memory) {
+    pthread_mutex_lock(&lock);
+    for (arena->draining = true; arena->leased != 0;) {
+        pthread_cond_wait(&lease_ended, &lock);
+    }
+    gb_allocation *previous = atomic_exchange(&arena->memory, memory);
+    arena->draining = false;
+    pthread_mutex_unlock(&lock);
+    pthread_cond_broadcast(&lease_ended);
+    return previous;
+}
+
+// An arena that exists is replaced rather than emptied, since a copy may have just prepared it.
+static gb_status resize_arenas(int64_t setting, gb_allocation *out_unused[ARENAS]) {
+    for (int arena = 0; arena < ARENAS; arena++) {
+        const gb_allocation *memory = arenas[arena].memory;
+        GB_TRY(memory ? allocate_arena(arena, memory->device, setting, &out_unused[arena]) : GB_OK);
+    }
+    for (int arena = 0; arena < ARENAS; arena++) {
+        out_unused[arena] = replace_memory(&arenas[arena], out_unused[arena]);
+    }
+    staging_bytes = setting;
+    return GB_OK;
+}
+
+int64_t gb_staging_bytes(void) {
+    return staging_bytes;
+}
+
+gb_status gb_set_staging_bytes(int64_t bytes) {
+    // A forked child has no staging of its own, and may have inherited a lock that is held.
+    if (bytes == staging_bytes || !gb_cuda_is_running()) {
+        staging_bytes = bytes;
+        return GB_OK;
+    }
+    gb_allocation *unused[ARENAS] = {NULL};
+    pthread_mutex_lock(&creation_lock);
+    gb_status status = resize_arenas(bytes, unused);
+    pthread_mutex_unlock(&creation_lock);
+    for (int arena = 0; arena < ARENAS; arena++) {
+        const gb_status freed = unused[arena] ? gb_block_destroy(unused[arena]) : GB_OK;
+        status = status == GB_OK ? freed : status;
+    }
+    return status;
 }
 
 // The longest run of free units, cut to `wanted`.
@@ -77,17 +126,19 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots) {
     if (wanted_bytes == 0) {
         return (gb_lease){.slots = slots};
     }
-    const gb_range memory = arena->memory->block;
     const int64_t slot_bytes = gb_round_up(wanted_bytes, SLOT_ALIGNMENT);
-    const int64_t unit_bytes = memory.size / UNITS;
-    const int64_t least = gb_ceil_div(slot_bytes, unit_bytes);
-    const int64_t most = gb_ceil_div(slot_bytes * slots, unit_bytes);
+    gb_range memory;
+    int64_t unit_bytes = 0;
     uint64_t units = 0;
     pthread_mutex_lock(&lock);
     for (;;) {
+        memory = arena->memory->block;
+        unit_bytes = memory.size / UNITS;
+        const int64_t least = gb_ceil_div(slot_bytes, unit_bytes);
+        const int64_t most = gb_ceil_div(slot_bytes * slots, unit_bytes);
         const int64_t half_of_free = __builtin_popcountll(~arena->leased) / 2;
         units = free_run(arena->leased, gb_clamp(half_of_free, least, most));
-        if (__builtin_popcountll(units) >= least) {
+        if (!arena->draining && __builtin_popcountll(units) >= least) {
             break;
         }
         pthread_cond_wait(&lease_ended, &lock);
@@ -104,11 +155,11 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots) {
 }
 
 gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots) {
-    return lease(&pinned_arena, slot_bytes, slots);
+    return lease(&arenas[PINNED], slot_bytes, slots);
 }
 
 gb_lease gb_lease_device(const gb_device *device, int64_t slot_bytes, int64_t slots) {
-    return lease(&device_arenas[device->index], slot_bytes, slots);
+    return lease(&arenas[device->index], slot_bytes, slots);
 }
 
 void gb_lease_end(gb_lease *lease) {

@@ -1,8 +1,17 @@
-// The bounded memory that copies pass through: 64 MiB of pinned memory in all, and 32 MiB on each
+// The bounded memory that copies pass through: some pinned memory for all, and half as much on each
 // GPU. Each is allocated at first need and kept.
 #pragma once
 
 #include "backend/backend.h"
+
+#define GB_DEFAULT_STAGING (64 * GB_MIB)
+#define GB_LEAST_STAGING (16 * GB_MIB)
+#define GB_MOST_STAGING GB_GIB
+
+// The pinned part. A change waits for the copies that are using it, and after a failure is not
+// made.
+int64_t gb_staging_bytes(void);
+gb_status gb_set_staging_bytes(int64_t);
 
 typedef struct gb_arena gb_arena;
 

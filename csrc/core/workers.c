@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_WORKERS = 31 };
+enum { MAX_WORKERS = GB_MOST_THREADS - 1 };
 
 typedef struct {
     _Alignas(64) _Atomic(gb_job *) assigned;
@@ -28,6 +28,7 @@ static _Alignas(64) pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jo
 static TAILQ_HEAD(, gb_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 static atomic_int started;
 static int usable_cpus;
+static atomic_int chosen_threads;
 
 static void wake(size_t index) {
     if (index < MAX_WORKERS && workers[index].assigned && workers[index].asleep &&
@@ -99,7 +100,7 @@ static void deal_jobs(void) {
     TAILQ_FOREACH (job, &jobs, link) {
         callers++;
     }
-    const int available = (int)gb_min(gb_min(usable_cpus, GB_MAX_THREADS) - callers, MAX_WORKERS);
+    const int available = (int)gb_min(gb_thread_count() - callers, MAX_WORKERS);
     int dealt = 0;
     for (int round = 0; round < available; round++) {
         TAILQ_FOREACH (job, &jobs, link) {
@@ -139,6 +140,7 @@ static void forget_workers(void) {
     memset(workers, 0, sizeof workers);
     started = 0;
 }
+GB_RESET_IN_EACH_PROCESS(forget_workers)
 
 // The main thread's mask, since a caller may well be bound to one core.
 static void count_cpus(void) {
@@ -147,13 +149,21 @@ static void count_cpus(void) {
                             ? CPU_COUNT(&allowed)
                             : CPU_SETSIZE;
     usable_cpus = (int)gb_min(in_mask, cpu_quota());
-    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+int gb_thread_count(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, count_cpus);
+    const int chosen = chosen_threads;
+    return chosen > 0 ? chosen : (int)gb_min(usable_cpus, GB_MAX_THREADS);
+}
+
+void gb_set_thread_count(int threads) {
+    chosen_threads = threads;
 }
 
 void gb_job_post(gb_job *job) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (job->helpers > 0) {
-        pthread_once(&once, count_cpus);
         pthread_mutex_lock(&lock);
         TAILQ_INSERT_TAIL(&jobs, job, link);
         deal_jobs();

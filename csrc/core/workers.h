@@ -29,6 +29,12 @@ void gb_job_withdraw(gb_job *);
 void gb_parallel_for(int64_t count, int helpers, void (*task)(void *context, int64_t index),
                      void *context);
 
+enum { GB_MOST_THREADS = 32 };
+
+// The threads that work on jobs, their callers included. Setting 0 restores the default.
+int gb_thread_count(void);
+void gb_set_thread_count(int);
+
 // How many workers a job that moves this much should ask for, and how much each should claim.
 int gb_helpers_for(int64_t bytes);
 int64_t gb_piece_bytes(int64_t bytes);

@@ -47,6 +47,28 @@ PyTypeObject *gb_py_create_type(PyObject *module, PyType_Spec spec) {
     return type && module && PyModule_AddType(module, type) < 0 ? NULL : type;
 }
 
+PyTypeObject *gb_py_add_tuple_type(PyObject *module, const char *name, const char *doc,
+                                   PyStructSequence_Field *fields) {
+    PyStructSequence_Desc description = {name, doc, fields, 0};
+    while (fields[description.n_in_sequence].name) {
+        description.n_in_sequence++;
+    }
+    PyTypeObject *type = PyStructSequence_NewType(&description);
+    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+}
+
+PyObject *gb_py_named_tuple(PyTypeObject *type, int count, PyObject *const *values) {
+    PyObject *tuple = PyErr_Occurred() ? NULL : PyStructSequence_New(type);
+    for (int i = 0; i < count; i++) {
+        if (tuple) {
+            PyStructSequence_SetItem(tuple, i, values[i]);
+        } else {
+            Py_XDECREF(values[i]);
+        }
+    }
+    return tuple;
+}
+
 int gb_py_find_attribute(PyObject *object, PyObject *name, PyObject **out) {
     *out = name ? PyObject_GetAttr(object, name) : NULL;
     if (!*out && PyErr_ExceptionMatches(PyExc_AttributeError)) {

@@ -37,6 +37,16 @@ PyObject *gb_py_import(const char *module, const char *name);
 // Makes an immutable type. It is added to `module`, unless that is NULL.
 PyTypeObject *gb_py_create_type(PyObject *module, PyType_Spec);
 
+// Makes a named tuple type, and adds it to `module`. The fields end with a zero entry.
+PyTypeObject *gb_py_add_tuple_type(PyObject *module, const char *name, const char *doc,
+                                   PyStructSequence_Field *);
+
+// Such a tuple of `values`, whose references it takes over. Any of them may be NULL after a
+// failure.
+PyObject *gb_py_named_tuple(PyTypeObject *, int count, PyObject *const *values);
+#define GB_NAMED_TUPLE(type, ...) \
+    gb_py_named_tuple(type, GB_COUNT_OF(((PyObject *[]){__VA_ARGS__})), (PyObject *[]){__VA_ARGS__})
+
 // A name that is interned at its first use, for lookups that every call makes. Borrowed.
 #define GB_NAME(text)                                                        \
     __extension__({                                                          \

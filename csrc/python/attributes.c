@@ -13,10 +13,9 @@ int gb_py_add_pitched_ptr_type(PyObject *module) {
         {"ysize", "The rows of the allocation from one slice to the next."},
         {0},
     };
-    static PyStructSequence_Desc description = {
-        "gpubuf.PitchedPtr", "The fields of a cudaPitchedPtr.", fields, GB_COUNT_OF(fields) - 1};
-    pitched_ptr_type = PyStructSequence_NewType(&description);
-    return pitched_ptr_type ? PyModule_AddType(module, pitched_ptr_type) : -1;
+    pitched_ptr_type = gb_py_add_tuple_type(module, "gpubuf.PitchedPtr",
+                                            "The fields of a cudaPitchedPtr.", fields);
+    return pitched_ptr_type ? 0 : -1;
 }
 
 static int64_t nbytes_of(const gb_buffer *self) {
@@ -87,37 +86,39 @@ static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {
     return PyBool_FromLong(gb_layout_is_contiguous(&layout, fortran));
 }
 
-#define ATTRIBUTES(X)                                                                            \
-    X(shape, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).shape),                 \
-      "The length of each axis.")                                                                \
-    X(strides, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).strides),             \
-      "The bytes from one item to the next along each axis.")                                    \
-    X(dtype, Py_NewRef((PyObject *)self->dtype), "The NumPy dtype of the items.")                \
-    X(ndim, PyLong_FromLong(self->ndim), "The number of axes.")                                  \
-    X(size, PyLong_FromLongLong(gb_buffer_size(self)), "The number of items.")                   \
-    X(itemsize, PyLong_FromLongLong(PyDataType_ELSIZE(self->dtype)), "The bytes of one item.")   \
-    X(nbytes, PyLong_FromLongLong(nbytes_of(self)), "The bytes of all items, without padding.")  \
-    X(kind, PyUnicode_FromString(gb_kind_names[self->kind]),                                     \
-      "\"device\", \"pinned\", \"mapped\", \"managed\" or \"host\".")                            \
-    X(device, PyUnicode_FromString(self->allocation->device->id), "\"cuda:N\" or \"cpu\".")      \
-    X(label, Py_NewRef(self->label ? self->label : Py_None),                                     \
-      "The name given at allocation, or None.")                                                  \
-    X(readonly, PyBool_FromLong(self->readonly), "Whether writing is refused.")                  \
-    X(c_contiguous, contiguity_of(self, false), "Whether the items are dense, in C order.")      \
-    X(f_contiguous, contiguity_of(self, true), "Whether the items are dense, in Fortran order.") \
-    X(ptr, lend_ptr(self, &gb_default_order),                                                    \
-      "The address that kernels use; the host's for pinned and host memory.\n\nReading it "      \
-      "waits for pending copies. From then on, calls with no stream wait for the whole device.") \
-    X(pitch_axis, self->ndim < 2 ? Py_NewRef(Py_None) : PyLong_FromLong(pitches_of(self).axis),  \
-      "The axis whose stride is the pitch; None below two axes.")                                \
-    X(pitch, PyLong_FromLongLong(pitches_of(self).pitch),                                        \
-      "The stride of the pitch axis; nbytes below two axes.")                                    \
-    X(slice_pitch, PyLong_FromLongLong(pitches_of(self).slice_pitch),                            \
-      "The stride of the axis just outside the pitch axis, or else pitch times rows.")           \
-    X(pitched_ptr, pitched_ptr_of(self),                                                         \
-      "The Buffer as a cudaPitchedPtr. Raises ValueError for a view that is not one.")           \
-    X(__cuda_array_interface__, gb_buffer_array_interface(self),                                 \
-      "Version 3, for device, mapped and managed memory. Reading it waits for pending copies.")  \
+#define ATTRIBUTES(X)                                                                             \
+    X(shape, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).shape),                  \
+      "The length of each axis.")                                                                 \
+    X(strides, PyArray_IntTupleFromIntp(self->ndim, gb_buffer_layout(self).strides),              \
+      "The bytes from one item to the next along each axis.")                                     \
+    X(dtype, Py_NewRef((PyObject *)self->dtype), "The NumPy dtype of the items.")                 \
+    X(ndim, PyLong_FromLong(self->ndim), "The number of axes.")                                   \
+    X(size, PyLong_FromLongLong(gb_buffer_size(self)), "The number of items.")                    \
+    X(itemsize, PyLong_FromLongLong(PyDataType_ELSIZE(self->dtype)), "The bytes of one item.")    \
+    X(nbytes, PyLong_FromLongLong(nbytes_of(self)), "The bytes of all items, without padding.")   \
+    X(kind, PyUnicode_FromString(gb_kind_names[self->kind]),                                      \
+      "\"device\", \"pinned\", \"mapped\", \"managed\" or \"host\".")                             \
+    X(device, PyUnicode_FromString(self->allocation->device->id), "\"cuda:N\" or \"cpu\".")       \
+    X(label, Py_NewRef(self->label ? self->label : Py_None),                                      \
+      "The name given at allocation, or None.")                                                   \
+    X(readonly, PyBool_FromLong(self->readonly), "Whether writing is refused.")                   \
+    X(c_contiguous, contiguity_of(self, false), "Whether the items are dense, in C order.")       \
+    X(f_contiguous, contiguity_of(self, true), "Whether the items are dense, in Fortran order.")  \
+    X(ptr, lend_ptr(self, &gb_default_order),                                                     \
+      "The address that kernels use; the host's for pinned and host memory.\n\nReading it "       \
+      "waits for pending copies. From then on, calls with no stream wait for the whole device.")  \
+    X(pitch_axis, self->ndim < 2 ? Py_NewRef(Py_None) : PyLong_FromLong(pitches_of(self).axis),   \
+      "The axis whose stride is the pitch; None below two axes.")                                 \
+    X(pitch, PyLong_FromLongLong(pitches_of(self).pitch),                                         \
+      "The stride of the pitch axis; nbytes below two axes.")                                     \
+    X(slice_pitch, PyLong_FromLongLong(pitches_of(self).slice_pitch),                             \
+      "The stride of the axis just outside the pitch axis, or else pitch times rows.")            \
+    X(pitched_ptr, pitched_ptr_of(self),                                                          \
+      "The Buffer as a cudaPitchedPtr. Raises ValueError for a view that is not one.")            \
+    X(__cuda_array_interface__, gb_buffer_array_interface(self),                                  \
+      "Version 3, for device, mapped and managed memory. Reading it waits for pending copies.")   \
+    X(box, gb_buffer_box(self),                                                                   \
+      "`ptr`, the shape and the strides as one kernel argument: the gpubuf_box of gpubuf/box.h.") \
     X(T, gb_buffer_transpose(self, NULL), "A view with the axes reversed.")
 
 #define DEFINE_GETTER(name, value, doc)                            \

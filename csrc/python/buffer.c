@@ -58,6 +58,11 @@ static void destroy(gb_buffer *self) {
     Py_DECREF(gb_buffer_type);
 }
 
+int gb_require_buffer(PyObject *object) {
+    return gb_is_buffer(object) ? 0
+                                : gb_py_wrong_type(PyExc_TypeError, "a Buffer is needed", object);
+}
+
 int gb_require_kind(const gb_buffer *buffer, const char *call, gb_kind kind, gb_kind alternative) {
     if (buffer->kind == kind || buffer->kind == alternative) {
         return 0;
@@ -140,6 +145,9 @@ static PyMethodDef methods[] = {
     {"ptr_for", GB_METHOD(gb_buffer_ptr_for), GB_KEYWORDS,
      "ptr_for($self, /, stream)\n--\n\n`ptr`, for use on a stream: that waits for pending copies, "
      "instead of the caller."},
+    {"texture", GB_METHOD(gb_buffer_texture), METH_NOARGS,
+     "texture($self, /)\n--\n\nA Texture of the Buffer: linear for one axis, and pitched for two, "
+     "or three with channels last."},
     {"__dlpack__", GB_METHOD(gb_buffer_dlpack), GB_KEYWORDS,
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\nA "
      "DLPack capsule, ready to use on the consumer's `stream`."},
@@ -188,6 +196,8 @@ int gb_py_add_buffer_type(PyObject *module) {
     const PyType_Spec spec = {"gpubuf.Buffer", sizeof(gb_buffer), sizeof(int64_t),
                               Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     gb_buffer_type = gb_py_create_type(module, spec);
-    return !gb_buffer_type || gb_py_add_pitched_ptr_type(module) < 0 ? -1
-                                                                     : gb_py_create_mapping_type();
+    return !gb_buffer_type || gb_py_add_pitched_ptr_type(module) < 0 ||
+                   gb_py_add_texture_type(module) < 0
+               ? -1
+               : gb_py_create_mapping_type();
 }

@@ -38,11 +38,6 @@ GB_INLINE int64_t gb_buffer_size(const gb_buffer *buffer) {
     return gb_layout_size(&layout);
 }
 
-// From a Buffer's address to its `ptr`.
-GB_INLINE int64_t gb_ptr_offset(const gb_allocation *allocation, gb_kind kind) {
-    return kind == GB_PINNED ? 0 : allocation->kernel_offset;
-}
-
 GB_INLINE uintptr_t gb_buffer_ptr(const gb_buffer *buffer) {
     return buffer->address + gb_ptr_offset(buffer->allocation, buffer->kind);
 }
@@ -61,6 +56,8 @@ int gb_buffer_lend_address(const gb_buffer *, const gb_order *);
 // A Buffer with no memory yet.
 gb_buffer *gb_buffer_create(int ndim, const int64_t *shape, const int64_t *strides,
                             PyArray_Descr *);
+
+int gb_require_buffer(PyObject *);
 
 // Raises TypeError unless the Buffer is of one of two kinds. `call` is the method that needs that.
 int gb_require_kind(const gb_buffer *, const char *call, gb_kind, gb_kind alternative);

@@ -34,6 +34,13 @@ PyObject *gb_buffer_complex(gb_buffer *, PyObject *unused);
 PyObject *gb_buffer_dlpack(gb_buffer *, GB_CALL_PARAMETERS);
 PyObject *gb_buffer_dlpack_device(gb_buffer *, PyObject *unused);
 
+// box.c
+PyObject *gb_buffer_box(gb_buffer *);
+
+// texture.c
+int gb_py_add_texture_type(PyObject *module);
+PyObject *gb_buffer_texture(gb_buffer *, PyObject *unused);
+
 // array_interface.c
 PyObject *gb_buffer_array_interface(gb_buffer *);
 

@@ -17,10 +17,9 @@ int gb_py_add_device_info_type(PyObject *module) {
         {"kinds", "The kinds of Buffer that it supports."},
         {0},
     };
-    static PyStructSequence_Desc description = {"gpubuf.DeviceInfo", "One entry of devices().",
-                                                fields, GB_COUNT_OF(fields) - 1};
-    device_info_type = PyStructSequence_NewType(&description);
-    return device_info_type ? PyModule_AddType(module, device_info_type) : -1;
+    device_info_type =
+        gb_py_add_tuple_type(module, "gpubuf.DeviceInfo", "One entry of devices().", fields);
+    return device_info_type ? 0 : -1;
 }
 
 static PyObject *describe_device(const gb_device *device) {

@@ -65,3 +65,23 @@ bool gb_is_ml_dtype(const PyArray_Descr *dtype, const char *name) {
     }
     return own_name && PyUnicode_CompareWithASCIIString(own_name, name) == 0;
 }
+
+bool gb_find_type(PyArray_Descr *dtype, gb_type *out) {
+    static const char kinds[] = {
+        [GB_BOOL] = 'b',      [GB_UINT8] = 'u',      [GB_INT8] = 'i',   [GB_UINT16] = 'u',
+        [GB_INT16] = 'i',     [GB_FLOAT16] = 'f',    [GB_UINT32] = 'u', [GB_INT32] = 'i',
+        [GB_FLOAT32] = 'f',   [GB_UINT64] = 'u',     [GB_INT64] = 'i',  [GB_FLOAT64] = 'f',
+        [GB_COMPLEX64] = 'c', [GB_COMPLEX128] = 'c',
+    };
+    *out = (gb_type){GB_BFLOAT16, PyDataType_ISBYTESWAPPED(dtype)};
+    if (!gb_is_builtin(dtype)) {
+        return gb_is_ml_dtype(dtype, "bfloat16") && PyDataType_ELSIZE(dtype) == 2;
+    }
+    for (int number = 0; number < GB_COUNT_OF(kinds); number++) {
+        if (kinds[number] == dtype->kind && gb_number_size(number) == PyDataType_ELSIZE(dtype)) {
+            out->number = (uint8_t)number;
+            return true;
+        }
+    }
+    return false;
+}

@@ -3,6 +3,7 @@
 
 #include "python/api.h"
 
+#include "common/element.h"
 #include "core/layout.h"
 
 int gb_check_dtype(PyArray_Descr *);
@@ -29,3 +30,6 @@ GB_INLINE bool gb_is_builtin(const PyArray_Descr *dtype) {
 
 // Whether it is the type of that name from ml_dtypes, which need not be installed.
 bool gb_is_ml_dtype(const PyArray_Descr *, const char *name);
+
+// False for a dtype that the core does not know as a number.
+bool gb_find_type(PyArray_Descr *, gb_type *out);

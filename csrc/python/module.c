@@ -18,16 +18,26 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (PyArray_ImportNumPyAPI() < 0) {
         return NULL;
     }
+    static int (*const parts[])(PyObject *) = {
+        gb_py_add_errors,
+        gb_py_add_buffer_type,
+        gb_py_add_device_info_type,
+        gb_py_add_accounting_types,
+        gb_py_add_stream_types,
+        gb_py_add_future_type,
+        gb_py_add_c_api,
+    };
+    static PyMethodDef *const functions[] = {
+        gb_factory_functions, gb_stack_functions,      gb_wrapping_functions, gb_copy_functions,
+        gb_device_functions,  gb_accounting_functions, gb_settings_functions,
+    };
     GB_OWNED PyObject *module = PyModule_Create(&definition);
-    if (!module || gb_py_add_errors(module) < 0 || gb_py_add_buffer_type(module) < 0 ||
-        gb_py_add_device_info_type(module) < 0 || gb_py_add_stream_types(module) < 0 ||
-        gb_py_add_future_type(module) < 0 || gb_py_register_exit() < 0 ||
-        PyModule_AddFunctions(module, gb_wrapping_functions) < 0 ||
-        PyModule_AddFunctions(module, gb_factory_functions) < 0 ||
-        PyModule_AddFunctions(module, gb_stack_functions) < 0 ||
-        PyModule_AddFunctions(module, gb_copy_functions) < 0 ||
-        PyModule_AddFunctions(module, gb_device_functions) < 0) {
-        return NULL;
+    bool made = module != NULL;
+    for (int i = 0; made && i < GB_COUNT_OF(parts); i++) {
+        made = parts[i](module) == 0;
     }
-    return Py_NewRef(module);
+    for (int i = 0; made && i < GB_COUNT_OF(functions); i++) {
+        made = PyModule_AddFunctions(module, functions[i]) == 0;
+    }
+    return made && gb_py_register_exit() == 0 ? Py_NewRef(module) : NULL;
 }

@@ -8,5 +8,9 @@ extern PyMethodDef gb_stack_functions[];
 extern PyMethodDef gb_copy_functions[];
 extern PyMethodDef gb_device_functions[];
 extern PyMethodDef gb_wrapping_functions[];
+extern PyMethodDef gb_accounting_functions[];
+extern PyMethodDef gb_settings_functions[];
 
 int gb_py_add_device_info_type(PyObject *module);
+int gb_py_add_accounting_types(PyObject *module);
+int gb_py_add_c_api(PyObject *module);

@@ -97,48 +97,55 @@ static const gb_device *find_device(PyObject *given, gb_kind kind, gb_location f
     return gb_py_check(gb_device_check(fallback.device)) < 0 ? NULL : fallback.device;
 }
 
-static int parse_memory(PyObject *const *given, gb_location fallback, gb_allocation_request *out) {
-    int kind = (int)fallback.kind;
-    *out = (gb_allocation_request){0};
-    if (parse_choice(given, KIND, gb_kind_names, GB_KIND_COUNT, &kind) < 0 ||
-        parse_flag(given, SHAREABLE, &out->shareable) < 0) {
+int gb_parse_location(PyObject *kind, PyObject *device, gb_location *location) {
+    const int chosen = gb_is_given(kind)
+                           ? gb_parse_choice(kind, "kind", gb_kind_names, GB_KIND_COUNT)
+                           : (int)location->kind;
+    if (chosen < 0) {
         return -1;
     }
-    out->kind = (gb_kind)kind;
-    out->device = find_device(given[DEVICE], out->kind, fallback);
-    if (out->device && !gb_device_offers(out->device, out->kind)) {
-        PyErr_Format(gb_device_error, "%s does not support %s memory", out->device->id,
-                     gb_kind_names[kind]);
-        return -1;
-    }
-    return out->device ? 0 : -1;
+    *location = (gb_location){(gb_kind)chosen, find_device(device, (gb_kind)chosen, *location)};
+    return location->device ? 0 : -1;
 }
 
-static int create_allocation(const gb_allocation_request *request, gb_allocation **out) {
-    const int result = GB_WITHOUT_GIL(gb_allocation_create(request, out));
-    if (result == 0 || !PyErr_ExceptionMatches(gb_out_of_memory_error)) {
-        return result;
+static int parse_memory(PyObject *const *given, gb_location location, gb_allocation_request *out) {
+    if (gb_parse_location(given[KIND], given[DEVICE], &location) < 0) {
+        return -1;
+    }
+    if (!gb_device_offers(location.device, location.kind)) {
+        PyErr_Format(gb_device_error, "%s does not support %s memory", location.device->id,
+                     gb_kind_names[location.kind]);
+        return -1;
+    }
+    *out = (gb_allocation_request){.device = location.device, .kind = location.kind};
+    return parse_flag(given, SHAREABLE, &out->shareable);
+}
+
+// With these error handlers, even a lone surrogate comes back as it was.
+gb_label *gb_label_of(PyObject *text) {
+    GB_OWNED PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
+    gb_label *label = NULL;
+    return bytes && gb_py_check(gb_label_create(PyBytes_AsString(bytes), Py_SIZE(bytes), &label)) ==
+                        0
+               ? label
+               : NULL;
+}
+
+PyObject *gb_label_to_python(const gb_label *label) {
+    return label ? PyUnicode_DecodeUTF8(label->text, label->bytes, "surrogatepass")
+                 : Py_NewRef(Py_None);
+}
+
+static gb_allocation *create_allocation(const gb_allocation_request *request) {
+    gb_allocation *allocation = gb_allocation_reuse(request);
+    if (allocation || GB_WITHOUT_GIL(gb_allocation_create(request, &allocation)) == 0 ||
+        !PyErr_ExceptionMatches(gb_out_of_memory_error)) {
+        return allocation;
     }
     // The work that the attempt waited for may have left owners to let go, which hold more memory.
     PyErr_Clear();
     gb_run_cleanups();
-    return GB_WITHOUT_GIL(gb_allocation_create(request, out));
-}
-
-// A block that holds the layout at its alignment, and where in it the first item goes.
-static gb_allocation *allocate_aligned(gb_allocation_request request, const gb_new_layout *layout,
-                                       int64_t align_offset, uintptr_t *out_address) {
-    const int64_t known = gb_min(layout->align, GB_BLOCK_ALIGNMENT);
-    request.size =
-        gb_max(layout->padded_bytes, 1) + (-align_offset & (known - 1)) + layout->align - known;
-    gb_allocation *allocation = gb_allocation_reuse(&request);
-    if (!allocation && create_allocation(&request, &allocation) < 0) {
-        return NULL;
-    }
-    const uintptr_t start = allocation->block.start;
-    *out_address = start + (-(start + gb_ptr_offset(allocation, request.kind) + align_offset) &
-                            (layout->align - 1));
-    return allocation;
+    return GB_WITHOUT_GIL(gb_allocation_create(request, &allocation)) < 0 ? NULL : allocation;
 }
 
 gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dtype,
@@ -158,13 +165,21 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
         return NULL;
     }
     GB_OWNED gb_buffer *buffer = gb_buffer_create(ndim, shape, layout.strides, dtype);
+    GB_SCOPED(gb_label_drop) gb_label *label = NULL;
     // An exact str can hold no reference back, which the cycle collector would not see.
     if (!buffer ||
-        (gb_is_given(given[LABEL]) && !(buffer->label = PyUnicode_FromObject(given[LABEL]))) ||
-        !(buffer->allocation =
-              allocate_aligned(request, &layout, wanted.align_offset, &buffer->address))) {
+        (gb_is_given(given[LABEL]) && (!(buffer->label = PyUnicode_FromObject(given[LABEL])) ||
+                                       !(label = gb_label_of(buffer->label))))) {
         return NULL;
     }
+    request.nbytes = layout.padded_bytes;
+    request.align = layout.align;
+    request.align_offset = wanted.align_offset;
+    request.label = label;
+    if (!(buffer->allocation = create_allocation(&request))) {
+        return NULL;
+    }
+    buffer->address = gb_first_address(buffer->allocation);
     buffer->kind = request.kind;
     buffer->pitch_axis = layout.pitch_axis;
     if (layout.pitch_axis != GB_NO_AXIS) {

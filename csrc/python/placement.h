@@ -18,6 +18,9 @@ GB_INLINE gb_location gb_location_of(const gb_buffer *buffer) {
     return (gb_location){buffer->kind, buffer->allocation->device};
 }
 
+// Changes a location as those two keywords ask, and chooses a device if it has none.
+int gb_parse_location(PyObject *kind, PyObject *device, gb_location *);
+
 // A call that takes the placement keywords, with the order that its `stream` asks for.
 typedef struct {
     gb_arguments given;
@@ -25,6 +28,10 @@ typedef struct {
 } gb_placed_call;
 
 int gb_parse_placed_call(const gb_signature *, GB_CALL_PARAMETERS, gb_placed_call *out);
+
+// Between a str and the core's form of it. NULL becomes None.
+gb_label *gb_label_of(PyObject *text);
+PyObject *gb_label_to_python(const gb_label *);
 
 // A new Buffer with undefined contents.
 gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *, const gb_arguments *,

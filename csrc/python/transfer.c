@@ -7,27 +7,6 @@
 #include "python/dtypes.h"
 #include "python/ordering.h"
 
-// False for a dtype that the core cannot convert.
-static bool find_type(PyArray_Descr *dtype, gb_type *out) {
-    static const char kinds[] = {
-        [GB_BOOL] = 'b',      [GB_UINT8] = 'u',      [GB_INT8] = 'i',   [GB_UINT16] = 'u',
-        [GB_INT16] = 'i',     [GB_FLOAT16] = 'f',    [GB_UINT32] = 'u', [GB_INT32] = 'i',
-        [GB_FLOAT32] = 'f',   [GB_UINT64] = 'u',     [GB_INT64] = 'i',  [GB_FLOAT64] = 'f',
-        [GB_COMPLEX64] = 'c', [GB_COMPLEX128] = 'c',
-    };
-    *out = (gb_type){GB_BFLOAT16, PyDataType_ISBYTESWAPPED(dtype)};
-    if (!gb_is_builtin(dtype)) {
-        return gb_is_ml_dtype(dtype, "bfloat16") && PyDataType_ELSIZE(dtype) == 2;
-    }
-    for (int number = 0; number < GB_COUNT_OF(kinds); number++) {
-        if (kinds[number] == dtype->kind && gb_number_size(number) == PyDataType_ELSIZE(dtype)) {
-            out->number = (uint8_t)number;
-            return true;
-        }
-    }
-    return false;
-}
-
 static int check_cast(PyArray_Descr *to, PyArray_Descr *from, NPY_CASTING casting) {
     if (to == from || PyArray_CanCastTypeTo(from, to, casting)) {
         return 0;
@@ -67,8 +46,8 @@ int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_ds
         to.allocation = &gb_ordinary_memory;
     }
     const bool same = to.dtype == from.dtype || PyArray_EquivTypes(to.dtype, from.dtype);
-    const bool numbers =
-        !same && find_type(to.dtype, &to.array.type) && find_type(from.dtype, &from.array.type);
+    const bool numbers = !same && gb_find_type(to.dtype, &to.array.type) &&
+                         gb_find_type(from.dtype, &from.array.type);
     if (!numbers) {
         to.array.type = from.array.type = GB_BYTES;
     }

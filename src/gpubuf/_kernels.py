@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import operator
 from collections.abc import Iterable
 from pathlib import Path
@@ -57,6 +58,7 @@ def lock_table(device: _Device = None) -> Buffer:
         # Zeroed on return, so before any thread can see it. Of racing threads, the first wins.
         table = zeros(_LOCK_COUNT, np.int32, device=name, label="gpubuf lock table")
         _lock_tables.setdefault(name, table)
+        atexit.register(_lock_tables.clear)  # It is no leak of the program's.
     return _lock_tables[name]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from gpubuf._core import Buffer, copy, read_only_view, zeros
+from gpubuf._core import Buffer, copy, make_read_only, zeros
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -72,7 +72,10 @@ class Mirror:
 
     @contextmanager
     def device(self, mode: _Mode = "rw") -> Iterator[Buffer]:
-        """Lend the current values as a Buffer. Work that the block queues on it may outlast it."""
+        """Lend the current values as a Buffer, which turns read-only when the block ends.
+
+        Work that the block queues on it may outlast the block.
+        """
         with self._open(self._device, self._host, mode) as buffer:
             yield buffer
 
@@ -97,8 +100,12 @@ class Mirror:
             # Now rather than at the end, since a block that raises may have written too.
             other.stale |= writes
             side.open_modes.append(mode)
+        lent = side.buffer[...]
+        if not writes:
+            make_read_only(lent)
         try:
-            yield side.buffer if writes else read_only_view(side.buffer)
+            yield lent
         finally:
+            make_read_only(lent)  # A later write would never reach the other side.
             # Atomic, so that closing need not wait behind another thread's copy.
             side.open_modes.remove(mode)
