@@ -21,7 +21,7 @@ from benchmarks.operands import MIB, Operand, device, host, pinned
 from benchmarks.rows import GROUPS, Row, Table, into, to, to_new
 from benchmarks.stream_work import Exchange
 from benchmarks.timing import MIN_REPEATS
-from benchmarks.work import Allocate, Batch, Copy, Fill, Pin, Slice
+from benchmarks.work import Allocate, Batch, Copy, Fill, Find, Pin, Slice
 
 import gpubuf as gb
 
@@ -40,6 +40,7 @@ WORK = {
     "allocate": Allocate(pinned("f4", *PLANE)),
     "pin": Pin(pinned("f4", *PLANE)),
     "slice": Slice(device("f4", *PLANE), "10:20, ::2"),
+    "find": Find(50, device("f4", 64)),
     "import": Exchange(host("f4", *PLANE), "NumPy", exports=False),
     "export": Exchange(pinned("f4", *PLANE), "NumPy", exports=True),
 }
@@ -50,6 +51,8 @@ def shrunk(value):
     if isinstance(value, Operand):
         longest = round(4096 ** (1 / len(value.parent_shape)))
         return replace(value, parent_shape=tuple(min(n, longest) for n in value.parent_shape))
+    if isinstance(value, Find):
+        return replace(value, count=50)
     if is_dataclass(value):
         return replace(value, **{name: shrunk(field) for name, field in vars(value).items()})
     return value
@@ -210,6 +213,12 @@ def test_an_exchange_that_copies_fails_the_run(run, monkeypatch):
     monkeypatch.setattr(Gpubuf, "share", staticmethod(gb.from_numpy))
     status, results = run(WORK["import"])
     assert (status, results["gpubuf from NumPy"]["failure"]) == (1, "wrong result")
+
+
+def test_finding_the_wrong_allocation_fails_the_run(run, monkeypatch):
+    monkeypatch.setattr(gb, "find", lambda address, find=gb.find: find(address + 1))
+    status, results = run(WORK["find"])
+    assert (status, results["gpubuf find"]["failure"]) == (1, "wrong result")
 
 
 def test_a_failing_peer_is_reported_and_the_run_goes_on(run, monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 from .columns import DESTINATIONS, OVERLAP, SPEEDS, VERSUS_PEERS
 from .operands import GIB, KIB, MIB, Operand, device, host, managed, pinned
 from .stream_work import Awaited, Duplex, Exchange, Hidden, IntoEach, PinInPlace, Queued, Started
-from .work import Allocate, Batch, Copy, Fill, Pin, Slice, Work
+from .work import Allocate, Batch, Copy, Fill, Find, Pin, Slice, Work
 
 
 class Row(NamedTuple):
@@ -175,6 +175,7 @@ CALLS = [
     Row("wrap a PyTorch tensor", Exchange(device("f4", 512, 512), "PyTorch", exports=False)),
     Row("torch.from_dlpack of a Buffer", Exchange(device("f4", 512, 512), "PyTorch", exports=True)),
     Row("pin 1 GiB in place, and undo it", PinInPlace(flat(pinned, GIB))),
+    Row("find an address among 100,000 live allocations", Find(100_000, flat(device, 256))),
 ]
 
 GROUPS = {

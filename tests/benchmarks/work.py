@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+import gpubuf as gb
+
 from .arrays import CopyArrays, destinations, owner, parent_holds, place, poison, take_turn, views
 from .ceilings import DEVICE_MEMORY, HOST_COPY, LINK_DOWN, LINK_UP
-from .libraries import Way
+from .libraries import OURS, Way
 from .operands import KIB, Operand, device
-from .timing import expression_sampler, time_call
+from .timing import QUICK_CALL_LOOPS, expression_sampler, time_call
 
 _LEAST_BYTES_FOR_A_RATE = 64 * KIB
 _FILL_VALUE = 7
@@ -245,3 +247,42 @@ class Slice(Work):
         yield Trial(
             Way(library.tier, "index", expression), is_right, expression_sampler(expression, names)
         )
+
+
+@dataclass(frozen=True)
+class Find(Work):
+    """Look up a random address among `count` live arrays. No peer has such a call."""
+
+    count: int
+    array: Operand
+
+    @property
+    def operands(self):
+        return (self.array,)
+
+    def contenders(self, libraries):
+        return [library for library in libraries if library.tier == OURS]
+
+    def trials(self, library, memory):
+        arrays = [library.allocate(self.array) for _ in range(self.count)]
+        starts = np.array([array.ptr for array in arrays])
+        generator = np.random.default_rng(0)
+
+        def draw():
+            """Return new starts and an address after each, lest the CPU's caches learn them."""
+            chosen = generator.choice(starts, QUICK_CALL_LOOPS)
+            offsets = generator.integers(self.array.nbytes, size=QUICK_CALL_LOOPS)
+            return chosen.tolist(), (chosen + offsets).tolist()
+
+        def is_right():
+            chosen, addresses = draw()
+            return [found and found.ptr for found in map(gb.find, addresses)] == chosen
+
+        def find_each(addresses):
+            for address in addresses:
+                gb.find(address)
+
+        def sample():
+            return time_call(find_each, draw()[1]) / QUICK_CALL_LOOPS
+
+        yield Trial(Way(OURS, "find", find_each), is_right, sample)
