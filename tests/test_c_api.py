@@ -237,6 +237,14 @@ def test_read_only_memory_is_only_read(probe):
         probe.view(b"abc", HOST | WRITE, NO_STREAM)
 
 
+def test_a_region_that_is_mapped_for_writing_is_only_read(probe):
+    buffer = gb.zeros(3)
+    with buffer.map():
+        assert probe.describe(probe.view(buffer, KERNEL, NO_STREAM))["shape"] == [3]
+        with pytest.raises(BufferError):
+            probe.view(buffer, KERNEL | WRITE, NO_STREAM)
+
+
 @needs_streams
 @each_how
 @pytest.mark.parametrize(("access", "with_stream"), [(KERNEL, False), (HOST, False), (HOST, True)])

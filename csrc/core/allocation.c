@@ -116,7 +116,10 @@ static gb_status take_new(const gb_allocation_request *request, gb_allocation **
     GB_TRY(size > available || !gb_ledger_has_room(request)
                ? GB_OUT_OF_MEMORY
                : gb_block_create(request->device, heap, size, &block));
-    gb_ledger_list(block);
+    if (gb_ledger_list(block) != GB_OK) {
+        gb_block_destroy(block);
+        return GB_OUT_OF_MEMORY;
+    }
     *out = hand_out(block, request);
     return *out ? GB_OK : GB_OUT_OF_MEMORY;
 }

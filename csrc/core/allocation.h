@@ -1,8 +1,8 @@
 // Counted blocks of memory.
 #pragma once
 
+#include "backend/backend.h"
 #include "core/label.h"
-#include "core/range_index.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -21,7 +21,7 @@ typedef enum {
 
 // What core/ledger.h keeps about a block. A released block still has its last use here.
 typedef struct {
-    gb_indexed at_block, at_kernel_address; // the second only where it is another
+
     bool listed, live;
     gb_kind kind;
     uintptr_t ptr;

@@ -34,16 +34,30 @@ int gb_label_compare(const gb_label *a, const gb_label *b) {
     return order != 0 ? order : (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
-gb_label_text gb_label_to_text(const gb_label *label) {
-    enum { SHOWN_BYTES = 64 };
-    gb_label_text out = {"no label"};
-    if (label) {
-        char shown[SHOWN_BYTES + 1] = "";
-        for (int64_t i = 0; i < gb_min(label->bytes, SHOWN_BYTES); i++) {
-            shown[i] = (char)((unsigned char)label->text[i] < ' ' ? '?' : label->text[i]);
-        }
-        (void)snprintf(out.text, sizeof out.text, "'%s%s'", shown,
-                       label->bytes > SHOWN_BYTES ? "..." : "");
+// Control characters, line separators and surrogates.
+static bool is_unprintable(const unsigned char *character) {
+    switch (character[0]) {
+    case 0xc2: return character[1] < 0xa0;
+    case 0xe2: return character[1] == 0x80 && (character[2] == 0xa8 || character[2] == 0xa9);
+    case 0xed: return character[1] >= 0xa0;
+    default: return character[0] < ' ' || character[0] == 0x7f;
     }
+}
+
+gb_label_text gb_label_to_text(const gb_label *label) {
+    enum { SHOWN_BYTES = 60, LONGEST_CHARACTER = 4 };
+    gb_label_text out = {"no label"};
+    if (!label) {
+        return out;
+    }
+    char shown[SHOWN_BYTES + LONGEST_CHARACTER] = "";
+    int64_t next = 0;
+    while (next < gb_min(label->bytes, SHOWN_BYTES)) {
+        const unsigned char *character = (const unsigned char *)label->text + next;
+        const int bytes = 1 + (*character >= 0xc0) + (*character >= 0xe0) + (*character >= 0xf0);
+        strncat(shown, is_unprintable(character) ? "?" : label->text + next, bytes);
+        next += bytes;
+    }
+    (void)snprintf(out.text, sizeof out.text, "'%s%s'", shown, next < label->bytes ? "..." : "");
     return out;
 }

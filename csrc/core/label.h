@@ -1,4 +1,4 @@
-// The names that users give to allocations: any bytes, immutable and counted.
+// The names that users give to allocations: any text in UTF-8, immutable and counted.
 #pragma once
 
 #include "common/prelude.h"

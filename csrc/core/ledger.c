@@ -1,5 +1,6 @@
 #include "core/ledger.h"
 
+#include "core/address_map.h"
 #include "core/growing.h"
 
 #include <pthread.h>
@@ -7,7 +8,8 @@
 const char *const gb_limit_names[] = {"device_limit", "pinned_limit", "no limit"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards all below, and each gb_account
-static gb_range_index blocks, kernel_addresses;
+static gb_address_map
+    blocks; // by their start, and by the kernels' address for it if that is another
 static gb_memory_stats stats[GB_MAX_DEVICES][GB_KIND_COUNT];
 static int64_t limited_bytes[GB_LIMIT_COUNT + 1][GB_MAX_DEVICES];
 static _Atomic int64_t limits[GB_LIMIT_COUNT + 1] = {GB_NO_LIMIT, GB_NO_LIMIT, GB_NO_LIMIT};
@@ -59,19 +61,17 @@ static void count(const gb_allocation *block, int sign) {
     *counter_for(block->device, account->kind) += sign * account->nbytes;
 }
 
-void gb_ledger_list(gb_allocation *block) {
-    gb_account *account = &block->account;
-    *account = (gb_account){
-        .at_block.range = block->block,
-        .at_kernel_address.range = {block->block.start + block->kernel_offset, block->block.size},
-        .listed = true,
-    };
+gb_status gb_ledger_list(gb_allocation *block) {
     lock_ledger();
-    gb_index_insert(&blocks, &account->at_block);
-    if (block->kernel_offset != 0) {
-        gb_index_insert(&kernel_addresses, &account->at_kernel_address);
+    gb_status status = gb_map_insert(&blocks, block->block.start, block);
+    if (status == GB_OK && block->kernel_offset != 0 &&
+        (status = gb_map_insert(&blocks, block->block.start + block->kernel_offset, block)) !=
+            GB_OK) {
+        gb_map_remove(&blocks, block->block.start);
     }
+    block->account.listed = status == GB_OK;
     unlock_ledger();
+    return status;
 }
 
 void gb_ledger_unlist(gb_allocation *block) {
@@ -80,9 +80,9 @@ void gb_ledger_unlist(gb_allocation *block) {
     }
     lock_ledger();
     count(block, -1);
-    gb_index_remove(&blocks, &block->account.at_block);
+    gb_map_remove(&blocks, block->block.start);
     if (block->kernel_offset != 0) {
-        gb_index_remove(&kernel_addresses, &block->account.at_kernel_address);
+        gb_map_remove(&blocks, block->block.start + block->kernel_offset);
     }
     unlock_ledger();
 }
@@ -128,59 +128,55 @@ gb_memory_stats gb_stats_of(const gb_device *device, gb_kind kind) {
     return found;
 }
 
-#define BLOCK_OF(entry, member) \
-    ((const gb_allocation *)((const char *)(entry) - offsetof(gb_allocation, account.member)))
-
-static gb_record record_of(const gb_allocation *block) {
+// False unless the block is live. One whose last reference has gone is about to be closed.
+static bool read_record(const gb_allocation *block, gb_record *out) {
     const gb_account *account = &block->account;
-    return (gb_record){gb_label_retain(account->label),
+    const long references = block->references;
+    if (!account->live || references == 0) {
+        return false;
+    }
+    *out = (gb_record){gb_label_retain(account->label),
                        account->kind,
                        block->device,
                        account->ptr,
                        account->nbytes,
-                       block->references};
+                       references};
+    return true;
 }
 
-// Turns a kernel's address into the host's, if that is another.
-static const gb_allocation *block_at(uintptr_t *address) {
-    const gb_indexed *entry = gb_index_at(&blocks, *address);
-    if (entry) {
-        return BLOCK_OF(entry, at_block);
-    }
-    entry = gb_index_at(&kernel_addresses, *address);
-    const gb_allocation *block = entry ? BLOCK_OF(entry, at_kernel_address) : NULL;
-    *address -= block ? block->kernel_offset : 0;
-    return block;
+static bool holds(const gb_allocation *block, uintptr_t address) {
+    const uintptr_t offset = address - gb_first_address(block);
+    const uintptr_t nbytes = block->account.nbytes;
+    return offset < nbytes || offset - block->kernel_offset < nbytes;
 }
 
 bool gb_ledger_find(uintptr_t address, gb_record *out) {
     lock_ledger();
-    const gb_allocation *block = block_at(&address);
-    const bool found = block && block->account.live &&
-                       address - gb_first_address(block) < (uintptr_t)block->account.nbytes;
-    if (found) {
-        *out = record_of(block);
-    }
+    const gb_allocation *block = gb_map_at_or_below(&blocks, address);
+    const bool found = block && holds(block, address) && read_record(block, out);
     unlock_ledger();
     return found;
 }
 
-static gb_status read_blocks(unsigned kinds, const gb_device *device, gb_records *out) {
-    const gb_range everywhere = {0, INT64_MAX};
-    GB_FOR_EACH_MEETING (entry, &blocks, everywhere) {
-        const gb_allocation *block = BLOCK_OF(entry, at_block);
-        if (block->account.live && kinds >> block->account.kind & 1 &&
-            (!device || block->device == device)) {
-            GB_TRY(GB_RESERVE(out->items, out->capacity, out->count + 1));
-            out->items[out->count++] = record_of(block);
-        }
+static gb_status read_run(const gb_address_run *run, unsigned kinds, const gb_device *device,
+                          gb_records *out) {
+    GB_TRY(GB_RESERVE(out->items, out->capacity, out->count + run->count));
+    for (int64_t i = 0; i < run->count; i++) {
+        const gb_allocation *block = run->values[i];
+        const bool wanted = run->keys[i] == block->block.start &&
+                            kinds >> block->account.kind & 1 &&
+                            (!device || block->device == device);
+        out->count += wanted && read_record(block, &out->items[out->count]);
     }
     return GB_OK;
 }
 
 gb_status gb_ledger_read(unsigned kinds, const gb_device *device, gb_records *out) {
     lock_ledger();
-    const gb_status status = read_blocks(kinds, device, out);
+    gb_status status = GB_OK;
+    for (int64_t i = 0; i < blocks.count && status == GB_OK; i++) {
+        status = read_run(blocks.runs[i], kinds, device, out);
+    }
     unlock_ledger();
     return status;
 }

@@ -15,7 +15,7 @@ void gb_set_limit(gb_limit, int64_t bytes);
 
 // Keeping the accounts
 
-void gb_ledger_list(gb_allocation *);
+gb_status gb_ledger_list(gb_allocation *);
 // Does nothing to a block that is not listed.
 void gb_ledger_unlist(gb_allocation *);
 

@@ -84,11 +84,3 @@ void gb_index_remove(gb_range_index *index, const gb_indexed *entry) {
 gb_indexed *gb_index_next(const gb_range_index *index, gb_range range, const gb_indexed *previous) {
     return range.size > 0 ? next(index->root, range, previous) : NULL;
 }
-
-const gb_indexed *gb_index_at(const gb_range_index *index, uintptr_t address) {
-    const gb_indexed *node = index->root;
-    while (node && address - node->range.start >= (uintptr_t)node->range.size) {
-        node = node->children[address > node->range.start];
-    }
-    return node;
-}

@@ -18,9 +18,6 @@ typedef struct {
 void gb_index_insert(gb_range_index *, gb_indexed *);
 void gb_index_remove(gb_range_index *, const gb_indexed *);
 
-// In an index whose entries do not meet, the one that holds the address, or NULL.
-const gb_indexed *gb_index_at(const gb_range_index *, uintptr_t address);
-
 // The first entry that meets `range` and comes after `previous`, or NULL. `previous` may be NULL,
 // or an entry that has since been removed.
 gb_indexed *gb_index_next(const gb_range_index *, gb_range range, const gb_indexed *previous);

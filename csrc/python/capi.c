@@ -60,7 +60,8 @@ static int check_access(const gb_buffer *buffer, int access) {
         PyErr_SetString(PyExc_ValueError, "the array is read-only");
         return -1;
     }
-    return 0;
+    const gb_operand items = gb_describe((PyObject *)buffer);
+    return access & GPUBUF_WRITE ? gb_check_not_mapped(&items) : 0;
 }
 
 static int describe(const gb_buffer *buffer, uintptr_t address, gpubuf_view *out) {

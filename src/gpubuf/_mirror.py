@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from gpubuf._core import _Placement, _Shape
 
-_Mode: TypeAlias = Literal["r", "rw"]
+    _Mode: TypeAlias = Literal["r", "rw"]
 
 
 @dataclass

@@ -37,11 +37,13 @@ def report(detail: bool = False) -> str:
     return "\n".join(lines)
 
 
-def _report_leaks() -> None:
+def _report_leaks(importer: int) -> None:
+    if os.getpid() != importer:
+        return  # A forked child would only repeat its parent's.
     synchronize()  # Pending work and released textures hold memory only until then.
     if label_totals():
         print("gpubuf: still live at exit", report(), sep="\n", file=sys.stderr)
 
 
 if os.environ.get("GPUBUF_REPORT_LEAKS") == "1":
-    atexit.register(_report_leaks)
+    atexit.register(_report_leaks, os.getpid())

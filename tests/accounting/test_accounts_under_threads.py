@@ -50,6 +50,7 @@ def test_every_answer_is_consistent_and_the_accounts_balance(label):
             assert gb.find(steady.ptr).label == label
             assert label in gb.report(detail=True)
             for each in gb.allocations():
+                assert each.refcount > 0
                 if str(each.label).startswith("churn"):
                     assert each.label == f"churn {each.nbytes}"
             for stats in map(gb.memory_stats, KINDS):

@@ -50,5 +50,5 @@ def test_no_label_breaks_the_message_or_crowds_out_another():
     for text in AWKWARD_LABELS.values():
         held = [allocate(3000, text), allocate(2000, text + "2"), allocate(1000, "the last")]
         message = refusal_of(HOPELESS_BYTES)
-        assert "\n" not in message
+        assert message.isprintable()
         assert repr(held[-1].label) in message
