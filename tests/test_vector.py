@@ -278,3 +278,21 @@ def test_threads_lose_no_items():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(vector.extend, rows))
     assert_identical(np.sort(vector.data.to_numpy()), rows.ravel())
+
+
+def test_a_tuple_of_records_is_many_items():
+    vector = gb.Vector(4, "i4,f8")
+    vector.extend(((1, 0.5), (2, 1.5)))
+    assert vector.data.to_numpy().tolist() == [(1, 0.5), (2, 1.5)]
+
+
+@pytest.mark.backends("fake")
+def test_dropped_textures_never_stop_growth_while_other_threads_reclaim():
+    def grow(_):
+        vector = gb.Vector(1000, "f4", align=512)
+        assert vector.storage.texture().handle
+        vector.reserve(2000)
+        return vector.capacity
+
+    with ThreadPoolExecutor(3) as threads:
+        assert set(threads.map(grow, range(3000))) == {2000}

@@ -111,7 +111,7 @@ gb_gpu_set gb_gpus_active(void);
 
 // Memory
 
-// No pool keeps idle memory while it is larger than this, from its next allocation on.
+// No pool keeps idle memory while it is larger than this, from its next allocation or trim on.
 void gb_gpu_limit_pools(int64_t bytes);
 
 // Fails with GB_BAD_VALUE if part of the range is locked already.

@@ -130,6 +130,7 @@ static gb_status trim(const gb_device *device) {
         return GB_OK;
     }
     GB_ENTER(device);
+    GB_TRY(update_release_threshold(gpu));
     // Trimming skips the frees that the host has not seen complete.
     GB_TRY(gb_stream_wait(gpu->memory_stream));
     return GB_CUDA(cuMemPoolTrimTo, gpu->pool, 0);

@@ -19,6 +19,8 @@ static int64_t search(const uintptr_t *keys, int64_t count, uintptr_t address) {
     return low;
 }
 
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): it knows nothing of the counts' bounds
+
 static gb_status add_run(gb_address_map *map, int64_t index) {
     GB_TRY(GB_RESERVE(map->runs, map->runs_capacity, map->count + 1));
     GB_TRY(GB_RESERVE(map->first_keys, map->first_keys_capacity, map->count + 1));
@@ -63,6 +65,8 @@ gb_status gb_map_insert(gb_address_map *map, uintptr_t key, void *value) {
     map->first_keys[index] = run->keys[0];
     return GB_OK;
 }
+
+// NOLINTEND(clang-analyzer-security.ArrayBound)
 
 void gb_map_remove(gb_address_map *map, uintptr_t key) {
     const int64_t index = search(map->first_keys, map->count, key);

@@ -52,10 +52,20 @@ void gb_allocation_drop(gb_allocation **allocation) {
     *allocation = NULL;
 }
 
-gb_status gb_trim(void) {
-    GB_TRY(gb_cuda_is_running() ? gb_aside_reclaim(GB_ALL_GPUS) : GB_OK);
-    gb_cache_give_up();
+static gb_status empty_caches(unsigned heaps) {
+    gb_cache_give_up(heaps);
     GB_TRY(gb_free_all_surplus());
+    gb_await_transits();
+    return GB_OK;
+}
+
+static gb_status reclaim(void) {
+    return gb_cuda_is_running() ? gb_aside_reclaim(GB_ALL_GPUS) : GB_OK;
+}
+
+gb_status gb_trim(void) {
+    GB_TRY(reclaim());
+    GB_TRY(empty_caches(GB_ALL_HEAPS));
     for (gb_gpu_set rest = gb_gpus_active(); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
         GB_TRY(gpu->backend->trim(gpu));
@@ -124,6 +134,22 @@ static gb_status take_new(const gb_allocation_request *request, gb_allocation **
     return *out ? GB_OK : GB_OUT_OF_MEMORY;
 }
 
+// Gives up only what counts against the request's limit, and waits only if the caches are not
+// enough.
+static gb_status get_under_limit(const gb_allocation_request *request) {
+    const unsigned on_gpu = request->kind == GB_DEVICE
+                                ? 1U << GB_HEAP_DEVICE | 1U << GB_HEAP_SHAREABLE
+                                : 1U << GB_HEAP_PINNED;
+    const unsigned heaps = on_gpu | 1U << GB_HEAP_HOST; // which has every kind on the CPU
+    GB_TRY(empty_caches(heaps));
+    if (gb_ledger_has_room(request)) {
+        return GB_OK;
+    }
+    GB_TRY(gb_wait_for_pending(GB_ALL_GPUS));
+    GB_TRY(reclaim());
+    return empty_caches(heaps);
+}
+
 gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocation **out) {
     const gb_device *device = request->device;
     const gb_heap heap = heap_for(request);
@@ -141,11 +167,7 @@ gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocati
     if ((*out = take_cached(request))) {
         return GB_OK;
     }
-    // At a limit, the caches are usually all that is in the way, and pending work can go on.
-    if (!gb_ledger_has_room(request)) {
-        gb_cache_give_up();
-        GB_TRY(gb_free_all_surplus());
-    }
+    GB_TRY(gb_ledger_has_room(request) ? GB_OK : get_under_limit(request));
     gb_status status = take_new(request, out);
     if (status == GB_OUT_OF_MEMORY) {
         GB_TRY(gb_make_room());

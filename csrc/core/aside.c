@@ -94,6 +94,7 @@ static void reclaim_up_to(int64_t serial) {
         const bool safe = block && block->aside_serial <= serial;
         if (safe) {
             remove_block(block);
+            gb_begin_transit();
         }
         all.users = block ? all.users : 0;
         unlock_blocks();
@@ -102,6 +103,7 @@ static void reclaim_up_to(int64_t serial) {
         }
         block->exposed = false;
         gb_cache_put(block);
+        gb_end_transit();
     }
 }
 
@@ -146,7 +148,7 @@ gb_status gb_aside_keep_up(void) {
     return gb_free_surplus();
 }
 
-gb_status gb_aside_reclaim(gb_gpu_set allowed) {
+static gb_status reclaim_once(gb_gpu_set allowed) {
     lock_blocks();
     const gb_gpu_set others = all.users & ~allowed;
     unlock_blocks();
@@ -156,5 +158,17 @@ gb_status gb_aside_reclaim(gb_gpu_set allowed) {
     const cut batch = close_batch();
     GB_TRY(gb_wait_for_gpus(batch.users));
     reclaim_up_to(batch.serial);
+    return GB_OK;
+}
+
+gb_status gb_aside_reclaim(gb_gpu_set allowed) {
+    // A texture holds its memory, and a wrap its pin, so freeing one block can set another aside.
+    enum { MAX_ROUNDS = 3 };
+    for (int round = 0; round == 0 || (round < MAX_ROUNDS && gb_any_set_aside()); round++) {
+        GB_TRY(reclaim_once(allowed));
+        gb_await_transits();
+        GB_TRY(gb_free_all_surplus());
+        gb_await_transits();
+    }
     return GB_OK;
 }

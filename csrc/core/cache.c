@@ -1,8 +1,7 @@
 #include "core/cache.h"
 
 #include "core/block.h"
-
-#include <pthread.h>
+#include "core/threads.h"
 
 // Classes are 1/16 of a power of two apart, so a large block wastes at most that much.
 enum { CLASS_BITS = 4, SIZE_CLASSES = 320 };
@@ -22,6 +21,7 @@ static cache caches[GB_MAX_DEVICES][GB_HEAP_COUNT];
 static struct block_queue quick_surplus = TAILQ_HEAD_INITIALIZER(quick_surplus);
 static struct block_queue slow_surplus = TAILQ_HEAD_INITIALIZER(slow_surplus);
 static atomic_bool any_slow_surplus;
+static atomic_long in_transit;
 
 static void lock_caches(void) {
     pthread_mutex_lock(&lock);
@@ -31,8 +31,13 @@ static void unlock_caches(void) {
     pthread_mutex_unlock(&lock);
 }
 
+static void unlock_in_child(void) {
+    in_transit = 0;
+    unlock_caches();
+}
+
 __attribute__((constructor)) static void keep_caches_whole_across_fork(void) {
-    pthread_atfork(lock_caches, unlock_caches, unlock_caches);
+    pthread_atfork(lock_caches, unlock_caches, unlock_in_child);
 }
 
 static int64_t cache_limit(gb_heap heap) {
@@ -111,11 +116,13 @@ bool gb_cache_put(gb_allocation *block) {
     return surplus;
 }
 
-void gb_cache_give_up(void) {
+void gb_cache_give_up(unsigned heaps) {
     lock_caches();
     for (int device = 0; device < GB_MAX_DEVICES; device++) {
         for (int heap = 0; heap < GB_HEAP_COUNT; heap++) {
-            shrink_cache(&caches[device][heap], 0);
+            if (heaps >> heap & 1) {
+                shrink_cache(&caches[device][heap], 0);
+            }
         }
     }
     unlock_caches();
@@ -125,19 +132,37 @@ bool gb_has_slow_surplus(void) {
     return any_slow_surplus;
 }
 
+void gb_begin_transit(void) {
+    in_transit++;
+}
+
+void gb_end_transit(void) {
+    in_transit--;
+}
+
+void gb_await_transits(void) {
+    enum { PATIENCE_NS = GB_SECOND_NS / 10 }; // other threads may never stop releasing
+    for (int64_t since = 0; in_transit > 0 && (!since || gb_now_ns() - since < PATIENCE_NS);) {
+        gb_back_off(&since);
+    }
+}
+
 static gb_status free_all(struct block_queue *surplus) {
     for (;;) {
         lock_caches();
         gb_allocation *block = TAILQ_FIRST(surplus);
         if (block) {
             TAILQ_REMOVE(surplus, block, queue);
+            gb_begin_transit();
         }
         any_slow_surplus = !TAILQ_EMPTY(&slow_surplus);
         unlock_caches();
         if (!block) {
             return GB_OK;
         }
-        GB_TRY(gb_block_destroy(block));
+        const gb_status status = gb_block_destroy(block);
+        gb_end_transit();
+        GB_TRY(status);
     }
 }
 

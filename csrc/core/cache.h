@@ -13,10 +13,19 @@ gb_allocation *gb_cache_take(const gb_device *, gb_heap, int64_t size);
 // Returns whether there is surplus that can be freed without waiting for a device.
 bool gb_cache_put(gb_allocation *);
 
-// Makes all that is cached surplus.
-void gb_cache_give_up(void);
+enum { GB_ALL_HEAPS = (1 << GB_HEAP_COUNT) - 1 };
+
+// Makes all that is cached of some heaps, a bit for each, surplus.
+void gb_cache_give_up(unsigned heaps);
 
 bool gb_has_slow_surplus(void);
 
 // gb_free_surplus, and also what may wait for a device.
 gb_status gb_free_all_surplus(void);
+
+// A released block is in transit from when a thread takes it off a list until it is on another, or
+// gone. Begin while the list is still locked.
+void gb_begin_transit(void);
+void gb_end_transit(void);
+// Gives other threads a moment to finish theirs, so that the caller sees the memory as released.
+void gb_await_transits(void);

@@ -8,8 +8,7 @@
 const char *const gb_limit_names[] = {"device_limit", "pinned_limit", "no limit"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards all below, and each gb_account
-static gb_address_map
-    blocks; // by their start, and by the kernels' address for it if that is another
+static gb_address_map blocks; // by their start, and by any other address that kernels use for it
 static gb_memory_stats stats[GB_MAX_DEVICES][GB_KIND_COUNT];
 static int64_t limited_bytes[GB_LIMIT_COUNT + 1][GB_MAX_DEVICES];
 static _Atomic int64_t limits[GB_LIMIT_COUNT + 1] = {GB_NO_LIMIT, GB_NO_LIMIT, GB_NO_LIMIT};

@@ -1,7 +1,7 @@
 #include "core/order.h"
 
 #include "core/aside.h"
-#include "core/cache.h"
+
 #include "core/devices.h"
 #include "core/foreign.h"
 #include "core/locate.h"
@@ -248,6 +248,5 @@ gb_status gb_synchronize(const gb_device *device) {
         return GB_OK;
     }
     GB_TRY(gb_wait_for_gpus(gpus));
-    GB_TRY(gb_aside_reclaim(gpus));
-    return gb_free_all_surplus();
+    return gb_aside_reclaim(gpus);
 }

@@ -94,12 +94,7 @@ int64_t gb_staging_bytes(void) {
     return staging_bytes;
 }
 
-gb_status gb_set_staging_bytes(int64_t bytes) {
-    // A forked child has no staging of its own, and may have inherited a lock that is held.
-    if (bytes == staging_bytes || !gb_cuda_is_running()) {
-        staging_bytes = bytes;
-        return GB_OK;
-    }
+static gb_status try_to_resize(int64_t bytes) {
     gb_allocation *unused[ARENAS] = {NULL};
     pthread_mutex_lock(&creation_lock);
     gb_status status = resize_arenas(bytes, unused);
@@ -109,6 +104,20 @@ gb_status gb_set_staging_bytes(int64_t bytes) {
         status = status == GB_OK ? freed : status;
     }
     return status;
+}
+
+gb_status gb_set_staging_bytes(int64_t bytes) {
+    // A forked child has no staging of its own, and may have inherited a lock that is held.
+    if (bytes == staging_bytes || !gb_cuda_is_running()) {
+        staging_bytes = bytes;
+        return GB_OK;
+    }
+    const gb_status status = try_to_resize(bytes);
+    if (status != GB_OUT_OF_MEMORY) {
+        return status;
+    }
+    GB_TRY(gb_make_room());
+    return try_to_resize(bytes);
 }
 
 // The longest run of free units, cut to `wanted`.

@@ -6,7 +6,8 @@
 #include "core/workers.h"
 #include "python/arguments.h"
 
-enum { THREADS, STAGING_BYTES, FIRST_LIMIT, SETTINGS = FIRST_LIMIT + GB_LIMIT_COUNT };
+enum { THREADS, STAGING_BYTES, FIRST_LIMIT };
+enum { SETTINGS = FIRST_LIMIT + GB_LIMIT_COUNT };
 
 static const gb_signature signature = {
     "configure", {"threads", "staging_bytes", "device_limit", "pinned_limit"}, 0, 0, false};

@@ -154,7 +154,7 @@ class Vector:
     def _as_items(self, items: Any) -> Buffer:
         if isinstance(items, list | tuple | range):
             # An empty list does not show the shape of its items.
-            items = np.array(items or np.empty((0, *self.item_shape), self.dtype), self.dtype)
+            items = np.array(list(items) or np.empty((0, *self.item_shape), self.dtype), self.dtype)
         array = items if isinstance(items, Buffer) else wrap(items)
         if array.ndim == 0 or array.shape[1:] != self.item_shape:
             raise ValueError(f"cannot split shape {array.shape} into items of {self.item_shape}")
@@ -163,7 +163,9 @@ class Vector:
     def _grown(self, capacity: int) -> Buffer:
         """A larger copy of the storage."""
         if count_references(self._storage) > 1:
-            synchronize()  # Pending copies and released textures hold it only until then.
+            copy(self._storage, self._storage)  # Moves nothing, but waits for pending copies.
+        if count_references(self._storage) > 1:
+            synchronize()  # Released textures and exports hold it only until then.
         if count_references(self._storage) > 1:
             raise BufferError(
                 "a Vector cannot grow while views of its data live: drop or copy them, "

@@ -173,3 +173,33 @@ def test_racing_threads_get_exactly_what_fits(kind):
         with ThreadPoolExecutor(8) as threads:
             assert list(threads.map(try_to_allocate, range(8))).count(None) == 5
         gb.trim()
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.isolated
+def test_a_dropped_texture_gives_its_memory_to_a_temporary():
+    buffer = gb.zeros(4 * MiB, "u1")
+    gb.configure(device_limit=10 * MiB)
+    assert gb.empty(5 * MiB, "u1", align=512).texture().handle
+    gb.copy(buffer, buffer[::-1])
+    assert gb.memory_stats().live_bytes == buffer.nbytes
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.isolated
+def test_the_device_limit_leaves_the_pinned_cache_alone():
+    gb.configure(device_limit=10 * MiB)
+    for turn in range(10):
+        gb.empty(MiB, "u1", kind="pinned")
+        assert gb.empty((6 + turn % 2) * MiB, "u1").ptr
+    assert fake_driver.calls("cuMemHostAlloc") == 1
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.isolated
+def test_a_lower_limit_reaches_the_pool_with_no_further_allocation():
+    buffer = gb.empty(300 * MiB, "u1")
+    gb.configure(device_limit=64 * MiB)
+    del buffer
+    gb.synchronize()
+    assert fake_driver.held_bytes("device") <= 64 * MiB

@@ -44,7 +44,7 @@ static CUresult measure_linear(const CUDA_RESOURCE_DESC *resource, texture *out)
 }
 
 static CUresult measure_pitched(const CUDA_RESOURCE_DESC *resource, texture *out) {
-    const __typeof__(resource->res.pitch2D) *plane = &resource->res.pitch2D;
+    const __auto_type plane = &resource->res.pitch2D;
     const size_t row = plane->width * element_bytes(plane->format, plane->numChannels);
     REQUIRE(row > 0 && plane->width <= MAX_TEXTURE_WIDTH);
     REQUIRE(plane->height > 0 && plane->height <= MAX_TEXTURE_HEIGHT);
