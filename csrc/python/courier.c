@@ -10,6 +10,11 @@ static struct errands cleanups, callbacks;
 static bool courier_started, closed;
 static int visitors; // threads between gb_enter_python and gb_leave_python
 
+// Making or deleting a thread state takes a lock of Python's without the GIL, and Python 3.11 hangs
+// in a child that is forked meanwhile. PyGILState_Ensure does that too, but cannot be guarded.
+static pthread_mutex_t fork_lock;
+static PyInterpreterState *interpreter;
+
 static bool exiting; // guarded by the GIL
 
 // What a thread sends inside gb_release_with_gil, it runs there too, in a loop rather than by
@@ -21,6 +26,7 @@ static _Thread_local struct {
 
 static void forget_courier(void) {
     gb_monitor_reset(&monitor);
+    pthread_mutex_init(&fork_lock, NULL);
     STAILQ_INIT(&cleanups);
     STAILQ_INIT(&callbacks);
     courier_started = false;
@@ -72,23 +78,36 @@ bool gb_release_with_gil(gb_allocation *allocation) {
     return surplus;
 }
 
-bool gb_enter_python(PyGILState_STATE *out) {
-    pthread_mutex_lock(&monitor.lock);
-    const bool open = !closed;
-    visitors += open;
-    pthread_mutex_unlock(&monitor.lock);
-    if (open) {
-        *out = PyGILState_Ensure();
-    }
-    return open;
-}
-
-void gb_leave_python(PyGILState_STATE state) {
-    PyGILState_Release(state);
+static void end_visit(void) {
     pthread_mutex_lock(&monitor.lock);
     visitors--;
     pthread_mutex_unlock(&monitor.lock);
     pthread_cond_broadcast(&monitor.changed);
+}
+
+PyThreadState *gb_enter_python(void) {
+    pthread_mutex_lock(&monitor.lock);
+    const bool open = !closed;
+    visitors++;
+    pthread_mutex_unlock(&monitor.lock);
+    pthread_mutex_lock(&fork_lock);
+    PyThreadState *state = open ? PyThreadState_New(interpreter) : NULL;
+    pthread_mutex_unlock(&fork_lock);
+    if (state) {
+        PyEval_RestoreThread(state);
+    } else {
+        end_visit();
+    }
+    return state;
+}
+
+void gb_leave_python(PyThreadState *state) {
+    PyThreadState_Clear(state);
+    PyEval_SaveThread();
+    pthread_mutex_lock(&fork_lock);
+    PyThreadState_Delete(state);
+    pthread_mutex_unlock(&fork_lock);
+    end_visit();
 }
 
 static bool has_errands(void) {
@@ -97,13 +116,14 @@ static bool has_errands(void) {
 
 static void *run_errands(void *unused) {
     (void)unused;
-    for (PyGILState_STATE state;;) {
+    for (;;) {
         pthread_mutex_lock(&monitor.lock);
         while (!has_errands()) {
             gb_monitor_wait(&monitor, GB_NEVER);
         }
         pthread_mutex_unlock(&monitor.lock);
-        if (!gb_enter_python(&state)) {
+        PyThreadState *state = gb_enter_python();
+        if (!state) {
             return NULL;
         }
         run_sent(true);
@@ -170,7 +190,35 @@ static int register_handler(const char *module, const char *registrar, PyMethodD
     return result ? 0 : -1;
 }
 
-int gb_py_register_exit(void) {
+static PyObject *before_fork(PyObject *self, PyObject *unused) {
+    (void)self, (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    pthread_mutex_lock(&fork_lock);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *after_fork(PyObject *self, PyObject *unused) {
+    (void)self, (void)unused;
+    pthread_mutex_unlock(&fork_lock);
+    return Py_NewRef(Py_None);
+}
+
+// Not with pthread_atfork, by which time a later Python has itself taken that lock of its own.
+static int register_at_fork(void) {
+    static PyMethodDef before = {"before_fork", before_fork, METH_NOARGS, NULL};
+    static PyMethodDef after = {"after_fork", after_fork, METH_NOARGS, NULL};
+    GB_OWNED PyObject *add = gb_py_import("os", "register_at_fork");
+    GB_OWNED PyObject *no_args = add ? PyTuple_New(0) : NULL;
+    GB_OWNED PyObject *handlers =
+        no_args ? Py_BuildValue("{sN sN}", "before", PyCFunction_New(&before, NULL),
+                                "after_in_parent", PyCFunction_New(&after, NULL))
+                : NULL;
+    GB_OWNED PyObject *result = handlers ? PyObject_Call(add, no_args, handlers) : NULL;
+    return result ? 0 : -1;
+}
+
+int gb_py_register_handlers(void) {
     static PyMethodDef early = {"finish_pending_copies", finish_work, METH_NOARGS, NULL};
     static PyMethodDef last = {"finish_and_close", at_exit, METH_NOARGS, NULL};
     // A forked worker of multiprocessing skips atexit, but not the hook that concurrent.futures
@@ -178,5 +226,6 @@ int gb_py_register_exit(void) {
     if (register_handler("threading", "_register_atexit", &early) < 0) {
         PyErr_Clear(); // the threads have already been shut down
     }
-    return register_handler("atexit", "register", &last);
+    interpreter = PyInterpreterState_Get();
+    return register_at_fork() < 0 ? -1 : register_handler("atexit", "register", &last);
 }

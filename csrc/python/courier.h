@@ -24,11 +24,13 @@ void gb_run_cleanups(void);
 // gb_allocation_release with the GIL held: a foreign owner is let go before it returns.
 bool gb_release_with_gil(gb_allocation *);
 
-// Takes the GIL on a thread of gpubuf's, unless the interpreter is past the point of allowing that.
-bool gb_enter_python(PyGILState_STATE *out);
-void gb_leave_python(PyGILState_STATE);
+// Takes the GIL on a thread of gpubuf's. NULL if the interpreter is past the point of allowing
+// that.
+PyThreadState *gb_enter_python(void);
+void gb_leave_python(PyThreadState *);
 
 // Whether exit has begun, after which no work may be left pending.
 bool gb_is_exiting(void);
 
-int gb_py_register_exit(void);
+// For forks and for exit.
+int gb_py_register_handlers(void);

@@ -39,5 +39,5 @@ PyMODINIT_FUNC PyInit__core(void) {
     for (int i = 0; made && i < GB_COUNT_OF(functions); i++) {
         made = PyModule_AddFunctions(module, functions[i]) == 0;
     }
-    return made && gb_py_register_exit() == 0 ? Py_NewRef(module) : NULL;
+    return made && gb_py_register_handlers() == 0 ? Py_NewRef(module) : NULL;
 }

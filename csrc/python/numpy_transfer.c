@@ -195,8 +195,8 @@ static gb_status record_exception(PyObject *errors) {
 // The context is a reference to a tuple of dst, src and the errors.
 static gb_status run_task(void *context, gb_status so_far) {
     PyObject *job = *(PyObject **)context;
-    PyGILState_STATE state;
-    if (!gb_enter_python(&state)) {
+    PyThreadState *state = gb_enter_python();
+    if (!state) {
         return GB_FAIL(GB_DEVICE_FAILED, "the interpreter exited before the copy could start");
     }
     gb_status status = so_far;
