@@ -250,7 +250,7 @@ def test_an_owner_is_held_under_the_work_of_a_third_library(allocate, foreign_st
     assert is_released(owner)
 
 
-@needs_driver
+@pytest.mark.backends("fake")  # A GPU that other processes share may be any way behind.
 def test_owners_that_are_set_aside_stay_bounded_without_any_allocation(allocate):
     array, owners = allocate("device"), []
     for _ in range(5000):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from foreign_arrays import SHAPE, InterfaceOf, each_view
+from foreign_arrays import SHAPE, InterfaceOf, each_ascending_view, each_view
 from libraries import CuPy
 from stalling import stalled
 from support import assert_identical, random_array
@@ -17,7 +17,7 @@ def cupy():
     return CuPy().cupy
 
 
-@each_view
+@each_ascending_view
 @pytest.mark.parametrize(
     ("kind", "function"),
     [
@@ -25,7 +25,7 @@ def cupy():
         *[("device", "asarray"), ("managed", "asarray"), ("mapped", "asarray")],
     ],
 )
-def test_cupy_writes_through_any_view(cupy, kind, function, take):
+def test_cupy_writes_through_a_view(cupy, kind, function, take):
     values = random_array(SHAPE, "f4")
     buffer = gb.from_numpy(values, kind=kind, pitched=True)
     array = getattr(cupy, function)(take(buffer))
@@ -33,6 +33,14 @@ def test_cupy_writes_through_any_view(cupy, kind, function, take):
     array *= 2
     take(values)[...] *= 2
     assert_identical(buffer, values)
+
+
+def test_a_reversed_view_goes_through_the_array_interface(cupy):
+    values = random_array(SHAPE, "f4")
+    view = gb.from_numpy(values, pitched=True)[::-1, ::-2]
+    array = cupy.asarray(view)
+    assert (array.data.ptr, array.strides) == (view.ptr, view.strides)
+    assert_identical(array.get(), values[::-1, ::-2])
 
 
 @each_view
