@@ -161,6 +161,16 @@ KERNEL(gb_copy_rows, 4, gb_strided_args) {
         store_part(row.dst + offset, vector, -offset, row_bytes - offset);
     };
     if (args.walk.src == 0) {
+        // Memory is written in whole sectors, so the rest of those at a row's ends has to be read.
+        // Asking for them early makes a fill of 2 KiB rows a tenth faster.
+        units.each([&](int unit, Addresses row) {
+            const int offset = offset_of(unit, row);
+            if ((offset < GB_VECTOR_BYTES || offset + 2 * GB_VECTOR_BYTES > row_bytes) &&
+                offset < row_bytes) {
+                // NOLINTNEXTLINE(portability-no-assembler): CUDA C has no word for it
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(row.dst + offset));
+            }
+        });
         const auto pattern = from_bits<Vector>(args.pattern);
         return units.each([&](int unit, Addresses row) { store(unit, row, pattern); });
     }
