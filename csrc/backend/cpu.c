@@ -1,8 +1,9 @@
 // The cpu backend: ordinary memory, and nothing to wait for.
 #include "backend/backend.h"
 
+#include "common/files.h"
+
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -56,12 +57,8 @@ static gb_status do_nothing(const gb_device *device) {
 static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
     // Unlike the count of free pages, this includes the file cache that the system would give up.
     static const char label[] = "MemAvailable:";
-    char text[256] = "";
-    FILE *file = fopen("/proc/meminfo", "re");
-    if (file) {
-        text[fread(text, 1, sizeof text - 1, file)] = '\0';
-        (void)fclose(file);
-    }
+    char text[256];
+    gb_read_text("/proc/meminfo", text, sizeof text);
     const char *line = strstr(text, label);
     *out_bytes = line ? strtoll(line + strlen(label), NULL, 10) * GB_KIB : device->memory_bytes;
     return GB_OK;

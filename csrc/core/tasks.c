@@ -107,7 +107,6 @@ static void notify(gb_listener *listener) {
 }
 
 gb_status gb_task_create(const gb_task_request *request, gb_work **out) {
-
     // With one runner, every task is sure to run.
     pthread_mutex_lock(&monitor.lock);
     hire_runners(1);

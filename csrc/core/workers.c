@@ -2,13 +2,13 @@
 // or withdraws a job deals the jobs out to the workers' mailboxes and advances the epoch.
 #include "core/workers.h"
 
+#include "common/files.h"
 #include "core/threads.h"
 #include "core/tuning.h"
 
 #include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -121,12 +121,8 @@ static void deal_jobs(void) {
 
 // A container's quota is not reflected in the affinity mask.
 static int64_t cpu_quota(void) {
-    char text[64] = "";
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (file) {
-        text[fread(text, 1, sizeof text - 1, file)] = '\0';
-        (void)fclose(file);
-    }
+    char text[64];
+    gb_read_text("/sys/fs/cgroup/cpu.max", text, sizeof text);
     char *rest = NULL;
     const int64_t quota = strtoll(text, &rest, 10);
     const int64_t period = strtoll(rest, NULL, 10);

@@ -76,9 +76,9 @@ static PyObject *pitched_ptr_of(const gb_buffer *self) {
                found.pitch == self->allocated_pitch) {
         ysize = gb_max(ysize, self->allocated_rows);
     }
-    return PyObject_CallFunction(
-        (PyObject *)pitched_ptr_type, "((NLLL))", lend_ptr(self, &gb_default_order),
-        (long long)gb_max(found.pitch, xsize), (long long)xsize, (long long)ysize);
+    return GB_NAMED_TUPLE(pitched_ptr_type, lend_ptr(self, &gb_default_order),
+                          PyLong_FromLongLong(gb_max(found.pitch, xsize)),
+                          PyLong_FromLongLong(xsize), PyLong_FromLongLong(ysize));
 }
 
 static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {

@@ -30,9 +30,9 @@ static PyObject *describe_device(const gb_device *device) {
             return NULL;
         }
     }
-    return kinds ? PyObject_CallFunction((PyObject *)device_info_type, "((ssLN))", device->id,
-                                         device->name, (long long)device->memory_bytes,
-                                         PyList_AsTuple(kinds))
+    return kinds ? GB_NAMED_TUPLE(device_info_type, PyUnicode_FromString(device->id),
+                                  PyUnicode_FromString(device->name),
+                                  PyLong_FromLongLong(device->memory_bytes), PyList_AsTuple(kinds))
                  : NULL;
 }
 

@@ -31,7 +31,6 @@ static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
         "from_dlpack", {"x", "device", "copy", "stream"}, 1, 1, false};
     gb_arguments given;
     gb_order order = {0};
-
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         gb_parse_stream(given.named[3], &order) < 0) {
         return NULL;
