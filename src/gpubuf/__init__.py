@@ -35,6 +35,7 @@ from gpubuf._core import (
     wrap,
     zeros,
 )
+from gpubuf._files import load, save
 from gpubuf._kernels import get_include, grid_for, lock_table
 from gpubuf._mirror import Mirror
 from gpubuf._report import report
@@ -70,10 +71,12 @@ __all__ = [
     "full",
     "get_include",
     "grid_for",
+    "load",
     "lock_table",
     "memory_stats",
     "pin",
     "report",
+    "save",
     "set_device",
     "stack",
     "synchronize",
