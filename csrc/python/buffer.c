@@ -107,6 +107,20 @@ static Py_hash_t hash_identity(PyObject *self) {
     return (Py_hash_t)((uintptr_t)self / _Alignof(max_align_t));
 }
 
+static PyObject *call_pickling(const char *name, PyObject *self, PyObject *argument) {
+    GB_OWNED PyObject *function = gb_py_import("gpubuf._pickling", name);
+    return function ? PyObject_CallFunctionObjArgs(function, self, argument, NULL) : NULL;
+}
+
+static PyObject *reduce(PyObject *self, PyObject *protocol) {
+    return call_pickling("reduce_buffer", self, protocol);
+}
+
+static PyObject *clone(PyObject *self, PyObject *memo) {
+    (void)memo;
+    return call_pickling("clone", self, NULL);
+}
+
 static PyMethodDef methods[] = {
     {"transpose", GB_METHOD(gb_buffer_transpose), METH_VARARGS,
      "transpose($self, /, *axes)\n--\n\nA view with the axes permuted; by default, reversed."},
@@ -153,6 +167,13 @@ static PyMethodDef methods[] = {
      "DLPack capsule, ready to use on the consumer's `stream`."},
     {"__dlpack_device__", GB_METHOD(gb_buffer_dlpack_device), METH_NOARGS,
      "__dlpack_device__($self, /)\n--\n\nDLPack's device type and id."},
+    {"__reduce_ex__", reduce, METH_O,
+     "__reduce_ex__($self, protocol, /)\n--\n\nPickle the values and the placement; with protocol "
+     "5, the values can go out of band."},
+    {"__copy__", clone, METH_NOARGS,
+     "__copy__($self, /)\n--\n\nA new Buffer with the same values and placement."},
+    {"__deepcopy__", clone, METH_O,
+     "__deepcopy__($self, memo, /)\n--\n\nA new Buffer with the same values and placement."},
     {"__complex__", GB_METHOD(gb_buffer_complex), METH_NOARGS,
      "__complex__($self, /)\n--\n\nThe only item, as a complex number."},
     {"__array__", GB_METHOD(gb_buffer_array), GB_KEYWORDS,

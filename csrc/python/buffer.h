@@ -17,6 +17,10 @@ typedef struct {
     int ndim;
     int pitch_axis;                          // GB_NO_AXIS once a view has lost it
     int64_t allocated_pitch, allocated_rows; // of the Buffer that this one is a view of
+    struct {
+        bool fortran;
+        int32_t align, align_offset;
+    } requested; // all zeros in a view, and over memory from outside
     int64_t shape_and_strides[];
 } gb_buffer;
 

@@ -4,6 +4,7 @@
 #include "python/api.h"
 
 extern PyMethodDef gb_factory_functions[];
+extern PyMethodDef gb_placement_functions[];
 extern PyMethodDef gb_stack_functions[];
 extern PyMethodDef gb_copy_functions[];
 extern PyMethodDef gb_device_functions[];

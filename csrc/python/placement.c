@@ -2,6 +2,7 @@
 
 #include "core/devices.h"
 #include "python/courier.h"
+#include "python/module.h"
 #include "python/ordering.h"
 
 enum {
@@ -181,6 +182,9 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
     }
     buffer->address = gb_first_address(buffer->allocation);
     buffer->kind = request.kind;
+    buffer->requested.fortran = wanted.fortran;
+    buffer->requested.align = (int32_t)layout.align;
+    buffer->requested.align_offset = (int32_t)wanted.align_offset;
     buffer->pitch_axis = layout.pitch_axis;
     if (layout.pitch_axis != GB_NO_AXIS) {
         buffer->allocated_pitch = layout.strides[layout.pitch_axis];
@@ -188,3 +192,37 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
     }
     return (gb_buffer *)Py_NewRef((PyObject *)buffer);
 }
+
+static PyObject *placement_of(PyObject *module, PyObject *object) {
+    (void)module;
+    if (gb_require_buffer(object) < 0) {
+        return NULL;
+    }
+    const gb_buffer *buffer = (gb_buffer *)object;
+    const char *const *names = gb_placement_keywords;
+    const gb_layout layout = gb_buffer_layout(buffer);
+    const bool is_view = buffer->requested.align == 0;
+    const bool fortran =
+        is_view ? gb_layout_is_contiguous(&layout, true) && !gb_layout_is_contiguous(&layout, false)
+                : buffer->requested.fortran;
+    GB_OWNED PyObject *keywords =
+        Py_BuildValue("{ss ss ss sO sN}", names[KIND], gb_kind_names[buffer->kind], names[DEVICE],
+                      buffer->allocation->device->id, names[ORDER], fortran ? "F" : "C",
+                      names[LABEL], buffer->label ? buffer->label : Py_None, names[SHAREABLE],
+                      PyBool_FromLong(buffer->allocation->heap == GB_HEAP_SHAREABLE));
+    if (!keywords || is_view) {
+        return Py_XNewRef(keywords);
+    }
+    GB_OWNED PyObject *spacing =
+        Py_BuildValue(buffer->pitch_axis == GB_NO_AXIS ? "{si si}" : "{si si si sn}", names[ALIGN],
+                      buffer->requested.align, names[ALIGN_OFFSET], buffer->requested.align_offset,
+                      names[PITCH_AXIS], buffer->pitch_axis, names[PITCH], buffer->allocated_pitch);
+    return spacing ? PyNumber_Or(keywords, spacing) : NULL;
+}
+
+PyMethodDef gb_placement_functions[] = {
+    {"placement_of", placement_of, METH_O,
+     "placement_of(buffer, /)\n--\n\nThe keywords that allocate another Buffer like this one. That "
+     "of a view has no padding."},
+    {0},
+};

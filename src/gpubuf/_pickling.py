@@ -1,0 +1,44 @@
+"""Pickles and deep copies, by value.
+
+Stored pickles have to open in every later release, so they hold only calls that a user could have
+written, with no private name of gpubuf's or of NumPy's.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from pickle import PickleBuffer
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from gpubuf._core import Buffer, from_numpy, placement_of
+
+_OUT_OF_BAND_PROTOCOL = 5
+
+
+class Values:
+    """Pickles as a NumPy array of a Buffer's values, copying them at most once."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer = buffer
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        buffer = self._buffer
+        order = "F" if placement_of(buffer)["order"] == "F" else "C"
+        rows = buffer.T if order == "F" else buffer
+        in_place = rows.c_contiguous and rows.kind != "device"
+        # As bytes, since the buffer protocol has no format for some dtypes.
+        data = np.frombuffer(np.asarray(rows) if in_place else rows.to_numpy(), np.uint8)
+        out_of_band = operator.index(protocol) >= _OUT_OF_BAND_PROTOCOL
+        payload = PickleBuffer(data) if out_of_band else data.tobytes()
+        return np.ndarray, (buffer.shape, buffer.dtype, payload, 0, None, order)
+
+
+def reduce_buffer(buffer: Buffer, protocol: SupportsIndex) -> tuple[Any, ...]:
+    return partial(from_numpy, **placement_of(buffer)), (Values(buffer), buffer.dtype)
+
+
+def clone(buffer: Buffer) -> Buffer:
+    return buffer.copy(**placement_of(buffer))
