@@ -105,6 +105,10 @@ class Library:
         """`call(array)` is a context manager, inside which a NumPy array is page-locked."""
         return ()
 
+    def loading_ways(self):
+        """`call(path)` returns a .npy file's array on the device."""
+        return ()
+
 
 class NumPy(Library):
     name = "NumPy"
@@ -203,3 +207,6 @@ class Gpubuf(Library):
             gb.synchronize()  # The release alone never blocks, so it leaves the pages locked.
 
         yield Way(OURS, "pin", pinning)
+
+    def loading_ways(self):
+        yield Way(OURS, "load", gb.load)

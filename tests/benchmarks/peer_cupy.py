@@ -36,8 +36,8 @@ class CuPy(Library):
         """Make a Way of a call that only queues its work."""
         wait = self._wait
 
-        def call(dst, src):
-            result = queue(dst, src)
+        def call(*arguments):
+            result = queue(*arguments)
             wait()
             return result
 
@@ -131,3 +131,13 @@ class CuPy(Library):
 
     def allocation_names(self, dtype):
         return {"cupy": cupy, "cupyx": cupyx}
+
+    def loading_ways(self):
+        # The likely winner goes first, so that the slow ones need not be repeated.
+        yield self._completed(
+            PLAIN,
+            "asarray of a memory map",
+            lambda path: cupy.asarray(np.load(path, mmap_mode="r")),
+        )
+        yield self._completed(PLAIN, "asarray of np.load", lambda path: cupy.asarray(np.load(path)))
+        yield self._completed(PLAIN, "load", cupy.load)
