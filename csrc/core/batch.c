@@ -59,8 +59,10 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
     *out_device = copy->places[gb_other_side(host_side(route))].gpu;
     // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
     const bool packed = copy->places[host_side(route)].space == GB_PAGEABLE && !repeats_src(loop);
+    const int64_t most_unpacked =
+        route == GB_ROUTE_DEVICE ? GB_MAX_BATCHED_ON_DEVICE : GB_MAX_BATCHED;
     const bool small = gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <=
-                       (packed ? GB_MAX_BATCHED_PAGEABLE : GB_MAX_BATCHED);
+                       (packed ? GB_MAX_BATCHED_PAGEABLE : most_unpacked);
     // When the host converts, the GPU moves bytes, which takes one more axis.
     const bool fits_table = loop->ndim + gb_loop_converts(loop) <= GB_BATCH_AXES;
     const bool one_gpu =

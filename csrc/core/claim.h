@@ -14,8 +14,9 @@ typedef struct {
 typedef struct {
     gb_claimed *items;
     int64_t count, capacity;
-    gb_gpu_set owners; // the GPUs whose memory it includes
-    gb_gpu_set users;  // those on which other code may be touching it
+    gb_gpu_set owners;      // the GPUs whose memory it includes
+    gb_gpu_set users;       // those on which other code may be touching it
+    bool presumes_pageable; // of every bare array, instead of asking the driver
 } gb_claim;
 
 // `out_place` may be NULL.

@@ -23,9 +23,10 @@ gb_status gb_copy_list_append(gb_copy_list *list, const gb_copy *copy) {
     return GB_OK;
 }
 
-gb_status gb_copy_list_repeat(gb_copy_list *list, const int64_t shifts[2], gb_allocation *src) {
+gb_status gb_copy_list_repeat(gb_copy_list *list, int64_t index, const int64_t shifts[2],
+                              gb_allocation *src) {
     GB_TRY(make_room(list));
-    gb_copy *copy = store(list, gb_copy_list_at(list, list->count - 1));
+    gb_copy *copy = store(list, gb_copy_list_at(list, index));
     copy->loop.address[GB_DST] += shifts[GB_DST];
     copy->loop.address[GB_SRC] += shifts[GB_SRC];
     copy->allocations[GB_SRC] = src;

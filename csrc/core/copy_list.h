@@ -13,8 +13,9 @@ typedef struct {
 
 gb_status gb_copy_list_append(gb_copy_list *, const gb_copy *);
 
-// Appends the last copy again, with each side shifted by some bytes and src in another allocation.
-gb_status gb_copy_list_repeat(gb_copy_list *, const int64_t shifts[2], gb_allocation *src);
+// Appends a copy again, with each side shifted by some bytes and src in another allocation.
+gb_status gb_copy_list_repeat(gb_copy_list *, int64_t index, const int64_t shifts[2],
+                              gb_allocation *src);
 
 // Frees the list's memory and leaves it empty.
 void gb_copy_list_clear(gb_copy_list *);

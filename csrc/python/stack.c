@@ -91,29 +91,32 @@ static gb_buffer *allocate_stack(PyObject *operands, const gb_arguments *given) 
                : NULL;
 }
 
-// Most rows come from arrays that are laid out like the one before, and need no checks of their
+// Most rows come from arrays that are laid out like an earlier one, and need no checks of their
 // own.
 static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operands) {
-    gb_operand previous = {0};
+    gb_operand model = {0};
+    int64_t model_row = 0;
+    int64_t model_copy = 0;
     for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
         PyObject *operand = PyList_GetItem(operands, index);
         const gb_operand src = gb_describe(operand);
-        if (previous.dtype && differ_only_in_address(&src, &previous)) {
-            const int64_t shifts[2] = {gb_buffer_layout(buffer).strides[0],
-                                       (int64_t)(src.array.address - previous.array.address)};
-            if (gb_py_check(gb_copy_list_repeat(&list->copies, shifts, src.allocation)) < 0) {
+        if (model.dtype && differ_only_in_address(&src, &model)) {
+            const int64_t shifts[2] = {(index - model_row) * gb_buffer_layout(buffer).strides[0],
+                                       (int64_t)(src.array.address - model.array.address)};
+            if (gb_py_check(
+                    gb_copy_list_repeat(&list->copies, model_copy, shifts, src.allocation)) < 0) {
                 return -1;
             }
-            previous = src;
             continue;
         }
-        const int64_t listed = list->copies.count;
+        model_row = index;
+        model_copy = list->copies.count;
         GB_OWNED PyObject *row = gb_buffer_row(buffer, index);
         if (!row ||
             gb_transfer_list_add(list, row, operand, NPY_SAME_KIND_CASTING, GB_FRESH_DST) < 0) {
             return -1;
         }
-        previous = list->copies.count > listed ? gb_describe(operand) : (gb_operand){0};
+        model = list->copies.count > model_copy ? gb_describe(operand) : (gb_operand){0};
     }
     return 0;
 }
