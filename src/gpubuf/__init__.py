@@ -35,6 +35,7 @@ from gpubuf._core import (
     wrap,
     zeros,
 )
+from gpubuf._field import Field
 from gpubuf._files import load, save
 from gpubuf._kernels import get_include, grid_for, lock_table
 from gpubuf._mirror import Mirror
@@ -47,6 +48,7 @@ __all__ = [
     "DeviceError",
     "DeviceInfo",
     "Event",
+    "Field",
     "Future",
     "MemoryStats",
     "Mirror",
@@ -84,3 +86,7 @@ __all__ = [
     "wrap",
     "zeros",
 ]
+
+# Pickles name these, and have to outlast any move between the private modules.
+for _constructor in (Field, Mirror, Vector, from_numpy):
+    _constructor.__module__ = __name__

@@ -34,7 +34,7 @@ def grid_for(shape: _Shape, block: _Shape, *, fold: bool = False) -> tuple[int, 
     Both are in NumPy's order, so their last axis is x. `fold` puts z into x, which has room for
     far more blocks; gpubuf_folded_thread_index in gpubuf/box.h undoes that.
     """
-    shape, block = _as_tuple(shape), _as_tuple(block)
+    shape, block = as_tuple(shape), as_tuple(block)
     if len(shape) != len(block) or len(shape) > 3:
         raise ValueError(f"shape {shape} and block {block} need equally many axes, and at most 3")
     if any(extent < 0 for extent in shape) or any(step < 1 for step in block):
@@ -62,7 +62,7 @@ def lock_table(device: _Device = None) -> Buffer:
     return _lock_tables[name]
 
 
-def _as_tuple(shape: _Shape) -> tuple[int, ...]:
+def as_tuple(shape: _Shape) -> tuple[int, ...]:
     return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
 
 

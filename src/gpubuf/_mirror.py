@@ -5,14 +5,16 @@ from __future__ import annotations
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
 import numpy as np
 
-from gpubuf._core import Buffer, copy, make_read_only, zeros
+from gpubuf._core import Buffer, copy, make_read_only, placement_of, zeros
+from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from numpy.typing import DTypeLike, NDArray
 
@@ -29,7 +31,7 @@ class _Side:
     open_modes: list[_Mode] = field(default_factory=list)  # one for each open block
 
 
-class Mirror:
+class Mirror(PickledByValue):
     """A zeroed array in pinned and in device memory, each reached through a `with` block.
 
     The placement, for which see `empty`, is the device side's. The host side has the same order
@@ -81,6 +83,15 @@ class Mirror:
 
     def __repr__(self) -> str:
         return f"<gpubuf.Mirror of {self._device.buffer!r}>"
+
+    def __setstate__(self, values: NDArray[Any] | Buffer) -> None:
+        copy(self._host.buffer, values)
+        self._device.stale = True
+
+    def _take_apart(self) -> tuple[Callable[[], Mirror], Buffer]:
+        blank = partial(Mirror, self.shape, self.dtype, **placement_of(self._device.buffer))
+        with self._opening:
+            return blank, (self._device if self._host.stale else self._host).buffer
 
     @contextmanager
     def _open(self, side: _Side, other: _Side, mode: _Mode) -> Iterator[Buffer]:

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import operator
 import threading
+from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
 import numpy as np
 
 from gpubuf._core import Buffer, copy, count_references, full, synchronize, wrap, zeros
+from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from _typeshed import ReadableBuffer
-    from numpy.typing import DTypeLike
+    from numpy.typing import DTypeLike, NDArray
 
     from gpubuf._core import _Foreign, _Placement, _Source
 
 
-class Vector:
+class Vector(PickledByValue):
     """Zeroed room for `capacity` items of `item_shape`, of which the first `count` are in use.
 
     See `empty` for the placement. Its `stream` orders only the first zeroing.
@@ -144,6 +146,14 @@ class Vector:
 
     def __repr__(self) -> str:
         return f"<gpubuf.Vector in {self._storage!r}>"
+
+    def __setstate__(self, values: NDArray[Any] | Buffer) -> None:
+        self.extend(values)
+
+    def _take_apart(self) -> tuple[Callable[[], Vector], Buffer]:
+        with self._lock:
+            blank = partial(Vector, self.capacity, self.dtype, item_shape=self.item_shape)
+            return partial(blank, **self._placement), self.data
 
     def _store_count(self, count: int) -> None:
         if isinstance(self._count, Buffer):

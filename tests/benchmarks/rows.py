@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .columns import DESTINATIONS, OVERLAP, SPEEDS, VERSUS_PEERS
+from .halo_work import Halo
 from .operands import GIB, KIB, MIB, Operand, device, host, managed, pinned
 from .stream_work import Awaited, Duplex, Exchange, Hidden, IntoEach, PinInPlace, Queued, Started
 from .work import Allocate, Batch, Copy, Fill, Find, Pin, Slice, Work
@@ -178,6 +179,14 @@ CALLS = [
     Row("find an address among 100,000 live allocations", Find(100_000, flat(device, 256))),
 ]
 
+CUBE = device("f8", 256, 256, 256)
+HALOS = [
+    Row("256³ float64, 1 rank", Halo(1, CUBE), 3),
+    Row("256³ float64, 2 ranks", Halo(2, CUBE), 3),
+    Row("256³ float64, 8 ranks", Halo(8, CUBE), 3),
+    Row("61x67x71 float32, 4 ranks", Halo(4, device("f4", 61, 67, 71))),
+]
+
 GROUPS = {
     "table": [Table("Copies and allocations", TABLE)],
     "cliffs": [Table("Untuned shapes", CLIFFS)],
@@ -193,6 +202,10 @@ GROUPS = {
               "A percentage compares the speed with a Buffer's."),
         Table("The cost of a call", CALLS, VERSUS_PEERS,
               "Plain has CuPy in gpubuf's place in an exchange, and the driver's own calls for pinning."),
+    ],
+    "halo": [
+        Table("Ghost exchange in 26 directions", HALOS, (*VERSUS_PEERS, "Target", "% target"),
+              "Each rank has a field of that shape, on a periodic grid. All ranks share the one GPU."),
     ],
 }
 # fmt: on
