@@ -5,13 +5,14 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 TIME_LIMIT_SECONDS = 150
 
-
-def why_unavailable():
-    if not shutil.which("mpiexec"):
-        return "Open MPI's mpiexec is not installed"
-    return None if importlib.util.find_spec("mpi4py") else "mpi4py is not installed"
+needed = pytest.mark.skipif(
+    not (shutil.which("mpiexec") and importlib.util.find_spec("mpi4py")),
+    reason="needs mpi4py and Open MPI's mpiexec",
+)
 
 
 def command(count, *arguments):

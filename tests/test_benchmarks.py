@@ -11,10 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import ranks
 from benchmarks import measurement, report
 from benchmarks.columns import CELLS, OVERLAP
 from benchmarks.command import main
 from benchmarks.contest import Outcome, Result
+from benchmarks.file_work import Load
+from benchmarks.halo_work import Halo
 from benchmarks.host_memory import HostMemory, holds
 from benchmarks.libraries import EXPERT, KERNEL_ALONE, OURS, PLAIN, UPLOAD_ALONE, Gpubuf, NumPy, Way
 from benchmarks.operands import MIB, Operand, device, host, pinned
@@ -41,6 +44,8 @@ WORK = {
     "pin": Pin(pinned("f4", *PLANE)),
     "slice": Slice(device("f4", *PLANE), "10:20, ::2"),
     "find": Find(50, device("f4", 64)),
+    "load": Load(host("f4", *PLANE)),
+    "halo": Halo(2, device("f4", 4, 5, 6)),
     "import": Exchange(host("f4", *PLANE), "NumPy", exports=False),
     "export": Exchange(pinned("f4", *PLANE), "NumPy", exports=True),
 }
@@ -100,7 +105,9 @@ def run(tmp_path):
     return run_on
 
 
-@pytest.mark.parametrize("name", WORK)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=ranks.needed if name == "halo" else ()) for name in WORK]
+)
 def test_each_sort_of_work_is_checked_and_timed(run, name):
     status, results = run(WORK[name])
     assert {result["failure"] for result in results.values()} == {None}

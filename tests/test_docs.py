@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import ranks
 
 import gpubuf as gb
 
@@ -19,13 +20,13 @@ def read(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-def python_blocks(page):
+def python_blocks(page, *, for_mpi=False):
     """Each is padded, so that a traceback has the page's line numbers."""
     text = read(page)
     return [
         "\n" * text.count("\n", 0, block.start(2)) + block[2]
         for block in FENCED.finditer(text)
-        if block[1] == "python"
+        if block[1] == "python" and ("from mpi4py import" in block[2]) == for_mpi
     ]
 
 
@@ -61,6 +62,12 @@ def test_python_blocks_run(backend, page, libraries):
         # So that no Buffer, pin or pending copy lives on into other tests.
         namespace.clear()
         gb.synchronize()
+
+
+@ranks.needed
+def test_the_blocks_for_mpi_run_on_two_ranks():
+    (block,) = (block for page in PAGES for block in python_blocks(page, for_mpi=True))
+    assert ranks.run(2, "-c", f"{block}print('done')").count("done") == 2
 
 
 def prose(page):

@@ -58,6 +58,7 @@ CELLS = {
 }
 
 VERSUS_PEERS = ("gpubuf", "Plain", "Expert", "vs plain", "vs expert")
-SPEEDS = (*VERSUS_PEERS, "Target", "% target", "% ceiling")
+TARGETED = (*VERSUS_PEERS, "Target", "% target")
+SPEEDS = (*TARGETED, "% ceiling")
 DESTINATIONS = ("Into a Buffer", "Into a PyTorch tensor", "Into a CuPy array", "Plain", "vs plain")
 OVERLAP = ("Kernel alone", "Upload alone", "Both", "Hidden", "Both, plain")

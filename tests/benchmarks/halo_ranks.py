@@ -88,7 +88,7 @@ class WithCuPy:
         import cupyx
 
         leaving = sorted(self.remote, key=neighbour)
-        arriving = sorted(self.remote[::-1], key=neighbour)
+        arriving = sorted(self.remote, key=lambda d: (neighbour(d), opposite(d)))
         total = sum(self.cells[ghost(d)].size for d in self.remote)
         packed = self.cupy.empty(total, DTYPE)
         outbox, inbox = (cupyx.empty_pinned(total or 1, DTYPE)[:total] for _ in range(2))

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .columns import DESTINATIONS, OVERLAP, SPEEDS, VERSUS_PEERS
+from .columns import DESTINATIONS, OVERLAP, SPEEDS, TARGETED, VERSUS_PEERS
+from .file_work import Load
 from .halo_work import Halo
 from .operands import GIB, KIB, MIB, Operand, device, host, managed, pinned
 from .stream_work import Awaited, Duplex, Exchange, Hidden, IntoEach, PinInPlace, Queued, Started
@@ -187,6 +188,14 @@ HALOS = [
     Row("61x67x71 float32, 4 ranks", Halo(4, device("f4", 61, 67, 71))),
 ]
 
+FILES = [
+    Row("2 GiB", Load(flat(host, 2 * GIB)), 4),
+    Row("100 MB in rows of 1,001 int16", Load(host("i2", 49_950, 1001))),
+    Row("10 MB", Load(flat(host, 10**7))),
+    Row("1 MiB", Load(flat(host, MIB))),
+    Row("4 KiB", Load(flat(host, 4 * KIB))),
+]
+
 GROUPS = {
     "table": [Table("Copies and allocations", TABLE)],
     "cliffs": [Table("Untuned shapes", CLIFFS)],
@@ -203,8 +212,9 @@ GROUPS = {
         Table("The cost of a call", CALLS, VERSUS_PEERS,
               "Plain has CuPy in gpubuf's place in an exchange, and the driver's own calls for pinning."),
     ],
+    "files": [Table("Loading a cached `.npy` file", FILES, TARGETED)],
     "halo": [
-        Table("Ghost exchange in 26 directions", HALOS, (*VERSUS_PEERS, "Target", "% target"),
+        Table("Ghost exchange in 26 directions", HALOS, TARGETED,
               "Each rank has a field of that shape, on a periodic grid. All ranks share the one GPU."),
     ],
 }

@@ -9,7 +9,7 @@ import ranks
 from support import assert_identical
 
 HERE = Path(__file__).parent
-pytestmark = pytest.mark.skipif(bool(reason := ranks.why_unavailable()), reason=reason or "")
+pytestmark = ranks.needed
 
 
 @pytest.mark.parametrize("count", [1, 2, 4])
