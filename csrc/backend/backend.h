@@ -36,6 +36,10 @@ GB_INLINE bool gb_range_covers(gb_range outer, gb_range inner) {
     return outer.start <= inner.start && inner.start + inner.size <= outer.start + outer.size;
 }
 
+typedef struct {
+    char bytes[16];
+} gb_uuid;
+
 typedef struct gb_device gb_device;
 
 typedef struct {
@@ -59,6 +63,7 @@ struct gb_device {
     int index; // a GPU's ordinal; below GB_MAX_DEVICES
     char id[16];
     char name[256];
+    gb_uuid uuid; // unlike the index, the same in every process
     int64_t memory_bytes;
     bool has_pool;  // so releasing from GB_HEAP_DEVICE never blocks
     bool maps_host; // kernels can address pinned memory
@@ -131,6 +136,19 @@ typedef struct {
 } gb_pointer_info;
 
 gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info);
+
+// Memory of other processes
+
+typedef struct {
+    char bytes[64];
+} gb_ipc_handle;
+
+// For a block of GB_HEAP_SHAREABLE, which must not be released while any process has it open.
+gb_status gb_gpu_export(const gb_device *, uintptr_t start, gb_ipc_handle *out_handle);
+// Maps a block of another process. Imports of one block are counted, and have the same address.
+gb_status gb_gpu_import(const gb_device *, const gb_ipc_handle *, uintptr_t *out_start);
+// Nothing may be using the import.
+gb_status gb_gpu_close_import(const gb_device *, uintptr_t start);
 
 // Textures
 

@@ -67,7 +67,9 @@ static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
     };
     int values[ATTRIBUTE_COUNT];
     size_t memory_bytes = 0;
+    CUuuid uuid;
     GB_TRY(GB_CUDA(cuDeviceGet, &gpu->handle, ordinal));
+    GB_TRY(GB_CUDA(cuDeviceGetUuid, &uuid, gpu->handle));
     GB_TRY(GB_CUDA(cuDeviceTotalMem, &memory_bytes, gpu->handle));
     for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
         GB_TRY(GB_CUDA(cuDeviceGetAttribute, &values[i], attributes[i], gpu->handle));
@@ -83,6 +85,7 @@ static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
         .records_all_work = gb_cuda.cuCtxRecordEvent_entry != NULL,
         .max_pitch = values[MAX_PITCH],
     };
+    memcpy(&gpu->device.uuid, &uuid, sizeof uuid);
     gpu->architecture = values[MAJOR] * 10 + values[MINOR];
     pthread_mutex_init(&gpu->setup_lock, NULL);
     (void)snprintf(gpu->device.id, sizeof gpu->device.id, "cuda:%d", ordinal);

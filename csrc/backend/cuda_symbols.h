@@ -12,6 +12,7 @@
     X(cuDeviceGetCount, 2000)                    \
     X(cuDeviceGet, 2000)                         \
     X(cuDeviceGetName, 2000)                     \
+    X(cuDeviceGetUuid, 11040)                    \
     X(cuDeviceTotalMem, 3020)                    \
     X(cuDeviceGetAttribute, 2000)                \
     X(cuDeviceCanAccessPeer, 4000)               \
@@ -42,6 +43,9 @@
     X(cuMemPrefetchAsync, 8000)                  \
     X(cuMemAdvise, 8000)                         \
     X(cuPointerGetAttributes, 7000)              \
+    X(cuIpcGetMemHandle, 4010)                   \
+    X(cuIpcOpenMemHandle, 11000)                 \
+    X(cuIpcCloseMemHandle, 4010)                 \
     X(cuMemcpyHtoDAsync, 3020)                   \
     X(cuMemcpyDtoHAsync, 3020)                   \
     X(cuMemcpyDtoDAsync, 3020)                   \

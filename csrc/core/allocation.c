@@ -3,8 +3,9 @@
 #include "core/aside.h"
 #include "core/block.h"
 #include "core/cache.h"
+#include "core/exports.h"
 #include "core/foreign.h"
-
+#include "core/imports.h"
 #include "core/ledger.h"
 #include "core/shortage.h"
 #include "core/tasks.h"
@@ -27,6 +28,10 @@ static gb_heap heap_for(const gb_allocation_request *request) {
     return request->kind == GB_MANAGED ? GB_HEAP_MANAGED : GB_HEAP_PINNED;
 }
 
+static bool needs_region(const gb_allocation_request *request) {
+    return request->shareable && request->kind == GB_DEVICE && !gb_is_gpu(request->device);
+}
+
 bool gb_allocation_release(gb_allocation *allocation) {
     if (--allocation->references > 0) {
         return false;
@@ -36,6 +41,9 @@ bool gb_allocation_release(gb_allocation *allocation) {
         return false;
     }
     if (allocation->origin == GB_OWN) {
+        if (allocation->region && gb_export_lingers(allocation)) {
+            return false;
+        }
         gb_ledger_close(allocation);
     }
     if (allocation->exposed) {
@@ -59,12 +67,17 @@ static gb_status empty_caches(unsigned heaps) {
     return GB_OK;
 }
 
-static gb_status reclaim(void) {
-    return gb_cuda_is_running() ? gb_aside_reclaim(GB_ALL_GPUS) : GB_OK;
+gb_status gb_reclaim(gb_gpu_set gpus) {
+    gb_exports_reclaim();
+    if (gpus != 0 && gb_cuda_is_running()) {
+        GB_TRY(gb_aside_reclaim(gpus));
+        gb_imports_close_released();
+    }
+    return GB_OK;
 }
 
 gb_status gb_trim(void) {
-    GB_TRY(reclaim());
+    GB_TRY(gb_reclaim(GB_ALL_GPUS));
     GB_TRY(empty_caches(GB_ALL_HEAPS));
     for (gb_gpu_set rest = gb_gpus_active(); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
@@ -104,6 +117,9 @@ static gb_allocation *hand_out(gb_allocation *block, const gb_allocation_request
 }
 
 static gb_allocation *take_cached(const gb_allocation_request *request) {
+    if (needs_region(request)) {
+        return NULL;
+    }
     gb_allocation *block = gb_cache_take(request->device, heap_for(request), size_for(request));
     return block ? hand_out(block, request) : NULL;
 }
@@ -123,9 +139,9 @@ static gb_status take_new(const gb_allocation_request *request, gb_allocation **
         GB_TRY(gb_cpu()->backend->free_bytes(gb_cpu(), &available));
     }
     gb_allocation *block = NULL;
-    GB_TRY(size > available || !gb_ledger_has_room(request)
-               ? GB_OUT_OF_MEMORY
-               : gb_block_create(request->device, heap, size, &block));
+    GB_TRY(size > available || !gb_ledger_has_room(request) ? GB_OUT_OF_MEMORY : GB_OK);
+    GB_TRY(needs_region(request) ? gb_block_create_in_region(size, &block)
+                                 : gb_block_create(request->device, heap, size, &block));
     if (gb_ledger_list(block) != GB_OK) {
         gb_block_destroy(block);
         return GB_OUT_OF_MEMORY;
@@ -146,7 +162,7 @@ static gb_status get_under_limit(const gb_allocation_request *request) {
         return GB_OK;
     }
     GB_TRY(gb_wait_for_pending(GB_ALL_GPUS));
-    GB_TRY(reclaim());
+    GB_TRY(gb_reclaim(GB_ALL_GPUS));
     return empty_caches(heaps);
 }
 
@@ -160,6 +176,7 @@ gb_status gb_allocation_create(const gb_allocation_request *request, gb_allocati
     if (request->nbytes > gb_min(capacity, gb_limit_bytes(gb_limit_on(request->kind)))) {
         return gb_refuse_request(request, holder);
     }
+    gb_exports_tend();
     if (gb_is_gpu(device) && gb_cuda_is_running()) {
         GB_TRY(gb_aside_tend(!gb_inside_task()));
         GB_TRY(gb_free_all_surplus());

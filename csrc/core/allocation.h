@@ -3,6 +3,7 @@
 
 #include "backend/backend.h"
 #include "core/label.h"
+#include "core/region.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -42,6 +43,8 @@ typedef struct gb_allocation {
     atomic_bool exposed;
     atomic_bool advised;  // so its next user would inherit the advice
     int64_t aside_serial; // 0 unless it is set aside
+    // By which other processes hold the memory, or NULL. On the CPU it is also the memory itself.
+    _Atomic(gb_region *) region;
 
     LIST_ENTRY(gb_allocation) same_size;
     TAILQ_ENTRY(gb_allocation) queue;
@@ -55,6 +58,11 @@ typedef struct {
     int64_t align, align_offset; // as in gb_layout_request; `align` is a power of two
     gb_label *label;
 } gb_allocation_request;
+
+// On the CPU, shareable memory is ordinary in every other way, and so is of GB_HEAP_HOST.
+GB_INLINE bool gb_is_shareable(const gb_allocation *allocation) {
+    return allocation->heap == GB_HEAP_SHAREABLE || allocation->region;
+}
 
 // From a Buffer's address to its `ptr`.
 GB_INLINE int64_t gb_ptr_offset(const gb_allocation *allocation, gb_kind kind) {
@@ -92,6 +100,10 @@ GB_INLINE gb_gpu_set gb_gpus_reaching(const gb_allocation *allocation) {
 
 // Frees what the caches cannot hold, as far as that is possible without waiting for a device.
 gb_status gb_free_surplus(void);
+
+// Takes back what other processes have let go of, and what was set aside, unless that takes a wait
+// for other GPUs than these.
+gb_status gb_reclaim(gb_gpu_set);
 
 // Returns all released memory to the system.
 gb_status gb_trim(void);

@@ -1,6 +1,7 @@
 #include "core/aside.h"
 
 #include "core/cache.h"
+#include "core/imports.h"
 #include "core/streams.h"
 #include "core/threads.h"
 
@@ -19,6 +20,7 @@ static TAILQ_HEAD(, gb_allocation) blocks = TAILQ_HEAD_INITIALIZER(blocks);
 static cut all;
 static int64_t closed_serial; // blocks after it count as gathered
 static _Atomic int64_t gathered_bytes, gathered_blocks;
+static _Atomic int64_t imports; // they keep the memory of another process, so wait for no batch
 
 static pthread_mutex_t tending_lock = PTHREAD_MUTEX_INITIALIZER;
 static gb_work_list fences;
@@ -42,6 +44,7 @@ void gb_set_aside(gb_allocation *block) {
     all.users |= gb_gpus_reaching(block);
     gathered_bytes += block->block.size;
     gathered_blocks++;
+    imports += gb_is_import(block);
     TAILQ_INSERT_TAIL(&blocks, block, queue);
     unlock_blocks();
 }
@@ -49,6 +52,7 @@ void gb_set_aside(gb_allocation *block) {
 static void remove_block(gb_allocation *block) {
     TAILQ_REMOVE(&blocks, block, queue);
     block->aside_serial = 0;
+    imports -= gb_is_import(block);
 }
 
 bool gb_take_back(gb_allocation *block) {
@@ -73,8 +77,12 @@ bool gb_any_set_aside(void) {
     return any;
 }
 
-bool gb_aside_is_due(void) {
+static bool batch_is_full(void) {
     return gathered_bytes >= BATCH_BYTES || gathered_blocks >= BATCH_BLOCKS;
+}
+
+bool gb_aside_is_due(void) {
+    return batch_is_full() || imports > 0;
 }
 
 // Only blocks released before a wait or a fence began are safe after it, so the cut comes first.
@@ -109,16 +117,16 @@ static void reclaim_up_to(int64_t serial) {
 
 // After a failure the blocks stay, and the next batch includes them.
 static gb_status tend(bool may_wait) {
-    const bool due = gb_aside_is_due();
+    const bool full = batch_is_full();
     for (int64_t i = 0; i < fences.count; i++) {
-        if (!gb_work_wait(fences.items[i], due && may_wait ? GB_NEVER : 0)) {
+        if (!gb_work_wait(fences.items[i], full && may_wait ? GB_NEVER : 0)) {
             return GB_OK;
         }
         GB_TRY(gb_work_outcome(fences.items[i]));
     }
     gb_work_list_clear(&fences);
     reclaim_up_to(waiting_serial);
-    if (due) {
+    if (full || imports > 0) {
         const cut batch = close_batch();
         GB_TRY(gb_fence_gpus(batch.users, &fences));
         waiting_serial = batch.serial;
@@ -127,8 +135,8 @@ static gb_status tend(bool may_wait) {
 }
 
 gb_status gb_aside_tend(bool may_wait) {
-    if ((gb_aside_is_due() && may_wait ? pthread_mutex_lock
-                                       : pthread_mutex_trylock)(&tending_lock) != 0) {
+    if ((batch_is_full() && may_wait ? pthread_mutex_lock : pthread_mutex_trylock)(&tending_lock) !=
+        0) {
         return GB_OK;
     }
     const gb_status status = tend(may_wait);

@@ -12,7 +12,8 @@ bool gb_take_back(gb_allocation *);
 
 bool gb_any_set_aside(void);
 
-// Whether so much has gathered that the next allocation should call gb_aside_tend.
+// Whether the next allocation should call gb_aside_tend: much has gathered, or another process is
+// waiting for some of it.
 bool gb_aside_is_due(void);
 
 // Reclaims what has become safe. To keep the rest bounded, it `may_wait` for a GPU that is a whole

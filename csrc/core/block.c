@@ -8,6 +8,12 @@
 #include <stdlib.h>
 
 static gb_status give_back(const gb_allocation *allocation) {
+    if (allocation->region) {
+        gb_region_destroy(allocation->region);
+        if (!gb_is_gpu(allocation->device)) {
+            return GB_OK;
+        }
+    }
     const gb_device *source = allocation->locks_own_pages ? gb_cpu() : allocation->device;
     return source->backend->release(source, allocation->heap, allocation->block);
 }
@@ -66,6 +72,22 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
         gb_block_destroy(fresh);
         return status;
     }
+    *out = fresh;
+    return GB_OK;
+}
+
+gb_status gb_block_create_in_region(int64_t size, gb_allocation **out) {
+    gb_region *region = NULL;
+    GB_TRY(gb_region_create(size, &region));
+    gb_allocation *fresh = malloc(sizeof *fresh);
+    if (!fresh) {
+        gb_region_destroy(region);
+        return GB_FAIL_NO_HOST_MEMORY();
+    }
+    *fresh = (gb_allocation){.device = gb_cpu(),
+                             .heap = GB_HEAP_HOST,
+                             .block = {gb_region_data(region), size},
+                             .region = region};
     *out = fresh;
     return GB_OK;
 }

@@ -6,6 +6,9 @@
 // The result has no references.
 gb_status gb_block_create(const gb_device *, gb_heap, int64_t size, gb_allocation **out);
 
+// The same on the CPU, in memory that other processes can map.
+gb_status gb_block_create_in_region(int64_t size, gb_allocation **out);
+
 // Sets `kernel_offset` from the device, heap and block.
 gb_status gb_block_find_kernel_offset(gb_allocation *);
 

@@ -97,8 +97,10 @@ gb_allocation *gb_cache_take(const gb_device *device, gb_heap heap, int64_t size
 
 bool gb_cache_put(gb_allocation *block) {
     const int64_t room_for_others = cache_limit(block->heap) - block->block.size;
+    // The kernels of an importer that was killed may outlast its hold on the region.
+    const bool reusable = block->origin == GB_OWN && !block->advised && !block->region;
     lock_caches();
-    if (block->origin != GB_OWN || block->advised || room_for_others < 0) {
+    if (!reusable || room_for_others < 0) {
         add_to_surplus(block);
     } else {
         cache *to = &caches[block->device->index][block->heap];

@@ -2,6 +2,7 @@
 
 #include "core/gpu_copy.h"
 #include "core/host_copy.h"
+#include "core/imports.h"
 #include "core/locate.h"
 #include "core/overlap.h"
 
@@ -37,7 +38,8 @@ bool gb_copy_is_brief(const gb_copy *copy) {
 gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {
     const gb_place *places = copy->places;
     gb_plan_copy(&copy->loop, places, false, out);
-    if (out->route == GB_ROUTE_RELAY) {
+    // CUDA maps an import for the GPU that opened it, and promises nothing to that one's peers.
+    if (out->route == GB_ROUTE_RELAY && !gb_is_import(copy->allocations[GB_SRC])) {
         bool connected = false;
         GB_TRY(gb_gpu_connect(places[GB_DST].gpu, places[GB_SRC].gpu, &connected));
         gb_plan_copy(&copy->loop, places, connected, out);

@@ -1,7 +1,5 @@
 #include "core/order.h"
 
-#include "core/aside.h"
-
 #include "core/devices.h"
 #include "core/foreign.h"
 #include "core/locate.h"
@@ -244,9 +242,6 @@ gb_status gb_order_adopt(gb_access access, gb_stream handle) {
 gb_status gb_synchronize(const gb_device *device) {
     const gb_gpu_set gpus = device ? gb_set_of(device) : GB_ALL_GPUS;
     GB_TRY(gb_wait_for_pending(gpus));
-    if (gpus == 0 || !gb_cuda_is_running()) {
-        return GB_OK;
-    }
-    GB_TRY(gb_wait_for_gpus(gpus));
-    return gb_aside_reclaim(gpus);
+    GB_TRY(gpus != 0 && gb_cuda_is_running() ? gb_wait_for_gpus(gpus) : GB_OK);
+    return gb_reclaim(gpus);
 }

@@ -107,18 +107,24 @@ static Py_hash_t hash_identity(PyObject *self) {
     return (Py_hash_t)((uintptr_t)self / _Alignof(max_align_t));
 }
 
-static PyObject *call_pickling(const char *name, PyObject *self, PyObject *argument) {
-    GB_OWNED PyObject *function = gb_py_import("gpubuf._pickling", name);
+static PyObject *call_python(const char *module, const char *name, PyObject *self,
+                             PyObject *argument) {
+    GB_OWNED PyObject *function = gb_py_import(module, name);
     return function ? PyObject_CallFunctionObjArgs(function, self, argument, NULL) : NULL;
 }
 
 static PyObject *reduce(PyObject *self, PyObject *protocol) {
-    return call_pickling("reduce_buffer", self, protocol);
+    return call_python("gpubuf._pickling", "reduce_buffer", self, protocol);
 }
 
 static PyObject *clone(PyObject *self, PyObject *memo) {
     (void)memo;
-    return call_pickling("clone", self, NULL);
+    return call_python("gpubuf._pickling", "clone", self, NULL);
+}
+
+static PyObject *share(PyObject *self, PyObject *unused) {
+    (void)unused;
+    return call_python("gpubuf._sharing", "share", self, NULL);
 }
 
 static PyMethodDef methods[] = {
@@ -162,6 +168,11 @@ static PyMethodDef methods[] = {
     {"texture", GB_METHOD(gb_buffer_texture), METH_NOARGS,
      "texture($self, /)\n--\n\nA Texture of the Buffer: linear for one axis, and pitched for two, "
      "or three with channels last."},
+    {"share", share, METH_NOARGS,
+     "share($self, /)\n--\n\nA picklable SharedHandle, whose open() gives this memory in another "
+     "process.\n\n"
+     "The Buffer must be shareable. This waits for pending work; from then on, ordering "
+     "between\nprocesses is the caller's."},
     {"__dlpack__", GB_METHOD(gb_buffer_dlpack), GB_KEYWORDS,
      "__dlpack__($self, /, *, stream=None, max_version=None, dl_device=None, copy=None)\n--\n\nA "
      "DLPack capsule, ready to use on the consumer's `stream`."},

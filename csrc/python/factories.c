@@ -179,7 +179,7 @@ PyMethodDef gb_factory_functions[] = {
      "align         a power of two up to 2 MiB; by default 512 if pitched, else 256\n"
      "align_offset  makes (ptr + align_offset) % align == 0\n"
      "label         a name for the Buffer and its views\n"
-     "shareable     take device memory from outside the pool, as CUDA IPC needs\n"
+     "shareable     make device memory that share() and CUDA-aware MPI can use\n"
      "stream        the stream on which any values are written"},
     {"zeros", GB_METHOD(zeros), GB_KEYWORDS,
      "zeros(shape, dtype=None, **placement)\n--\n\nA new Buffer of zeros; of float64 by default. "

@@ -10,6 +10,7 @@ extern PyMethodDef gb_copy_functions[];
 extern PyMethodDef gb_device_functions[];
 extern PyMethodDef gb_wrapping_functions[];
 extern PyMethodDef gb_accounting_functions[];
+extern PyMethodDef gb_sharing_functions[];
 extern PyMethodDef gb_settings_functions[];
 
 int gb_py_add_device_info_type(PyObject *module);

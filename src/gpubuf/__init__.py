@@ -40,6 +40,7 @@ from gpubuf._files import load, save
 from gpubuf._kernels import get_include, grid_for, lock_table
 from gpubuf._mirror import Mirror
 from gpubuf._report import report
+from gpubuf._sharing import SharedHandle
 from gpubuf._vector import Vector
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "Mirror",
     "OutOfMemoryError",
     "PitchedPtr",
+    "SharedHandle",
     "Stream",
     "Texture",
     "Vector",

@@ -17,6 +17,9 @@ const block *live_block(const char *user, uint64_t address, size_t size) {
     if (memory->awaits_allocation) {
         violation("%s touches %#lx before the stream that allocates it got there", user, address);
     }
+    if (is_imported(memory)) {
+        check_exporter_lives(user, memory);
+    }
     return memory;
 }
 
@@ -29,7 +32,7 @@ void check_access(const char *user, const block *memory, bool writes) {
 static bool can_kernel_reach(const block *memory, CUcontext context) {
     const bool own = memory->device == context->device;
     switch (memory->kind) {
-    case PLAIN: return own || context->reaches[memory->device];
+    case PLAIN: return own || (context->reaches[memory->device] && !is_imported(memory));
     case POOLED: return is_pool_accessible(memory->pool, context->device);
     case REGISTERED:
         return (memory->flags & CU_MEMHOSTREGISTER_DEVICEMAP) &&

@@ -59,6 +59,7 @@ CUresult fake_cuMemFree(CUdeviceptr address) {
     REQUIRE_CONTEXT();
     block *memory = find_block(address, 1);
     REQUIRE(memory && memory->device_address == address && !is_page_locked(memory));
+    REQUIRE(!is_imported(memory));
     if (memory->kind != POOLED) {
         return release(memory);
     }

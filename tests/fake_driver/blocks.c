@@ -9,8 +9,6 @@ enum {
     POISON = 0xdb,
     // Leaves the rest of a huge block untouched, so that it costs nothing until it is used.
     MAX_POISONED_BYTES = 128 * GB_MIB,
-    // Blocks start this far into a page: CUDA promises no more alignment than that.
-    ALIGNMENT = 256,
     PAGE_BYTES = 4096,
 };
 
@@ -94,14 +92,14 @@ static uint64_t new_device_pages(size_t size) {
 }
 
 block *create_block(block_kind kind, int device, size_t size) {
-    uint8_t *pages = map_pages(ALIGNMENT + size, PROT_READ | PROT_WRITE);
+    uint8_t *pages = map_pages(BLOCK_OFFSET + size, PROT_READ | PROT_WRITE);
     if (!pages) {
         return NULL;
     }
-    madvise(pages, ALIGNMENT + size, MADV_HUGEPAGE); // only for speed
-    block memory = {.kind = kind, .device = device, .size = size, .bytes = pages + ALIGNMENT};
+    madvise(pages, BLOCK_OFFSET + size, MADV_HUGEPAGE); // only for speed
+    block memory = {.kind = kind, .device = device, .size = size, .bytes = pages + BLOCK_OFFSET};
     memory.device_address =
-        (is_on_device(&memory) ? new_device_pages(size) : (uintptr_t)pages) + ALIGNMENT;
+        (is_on_device(&memory) ? new_device_pages(size) : (uintptr_t)pages) + BLOCK_OFFSET;
     memset(memory.bytes, POISON, gb_min((int64_t)size, MAX_POISONED_BYTES));
     return list_block(memory);
 }
@@ -119,12 +117,15 @@ block *register_block(int device, void *start, size_t size, unsigned flags) {
 }
 
 void destroy_block(block *memory) {
+    if (memory->sharing) {
+        end_sharing(memory);
+    }
     unlist_range(memory->device_address);
     if (has_two_addresses(memory)) {
         unlist_range((uintptr_t)memory->bytes);
     }
     if (memory->kind != REGISTERED) {
-        munmap(memory->bytes - ALIGNMENT, ALIGNMENT + memory->size);
+        munmap(memory->bytes - BLOCK_OFFSET, BLOCK_OFFSET + memory->size);
     }
     free(memory);
 }

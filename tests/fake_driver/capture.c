@@ -21,7 +21,7 @@ static _Thread_local CUstreamCaptureMode thread_mode;
 static const char *const unsafe_prefixes[] = {
     "cuMemAlloc",     "cuMemFree",           "cuMemHostAlloc", "cuMemHostRegister",
     "cuMemHostUnreg", "cuMemPool",           "cuModule",       "cuStreamQuery",
-    "cuEventQuery",   "cuStreamSynchronize", "cuEventElapsed",
+    "cuEventQuery",   "cuStreamSynchronize", "cuEventElapsed", "cuIpc",
 };
 
 static CUresult spoil(const char *function) {

@@ -57,6 +57,13 @@ CUresult fake_cuDeviceGetName(char *name, int length, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult fake_cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+    ENTER();
+    REQUIRE_OR(CUDA_ERROR_INVALID_DEVICE, is_device(device));
+    memset(uuid, 'a' + settings.physical_devices[device], sizeof *uuid);
+    return CUDA_SUCCESS;
+}
+
 CUresult fake_cuDeviceTotalMem(size_t *bytes, CUdevice device) {
     ENTER();
     REQUIRE_OR(CUDA_ERROR_INVALID_DEVICE, is_device(device));

@@ -49,7 +49,8 @@ typedef struct {
     int version;
     CUresult init_result;
     int device_count;
-    int architecture; // 90 for compute capability 9.0
+    int physical_devices[MAX_DEVICES]; // by ordinal, as CUDA_VISIBLE_DEVICES lists them
+    int architecture;                  // 90 for compute capability 9.0
     bool peer_access, memory_pools, concurrent_managed_access;
     bool alias_registered; // registered memory has a device address of its own
     int64_t device_bytes, pinned_bytes, managed_bytes;

@@ -5,6 +5,11 @@
 
 typedef enum { PLAIN, POOLED, MANAGED, PAGE_LOCKED, REGISTERED } block_kind;
 
+// Blocks start this far into a page: CUDA promises no more alignment than that.
+enum { BLOCK_OFFSET = 256 };
+
+typedef struct sharing sharing;
+
 typedef struct {
     block_kind kind;
     int device;
@@ -13,6 +18,7 @@ typedef struct {
     uint64_t device_address; // inaccessible to the host, unless it equals `bytes`
     unsigned flags;          // as given to cuMemHostRegister
     CUmemoryPool pool;
+    sharing *sharing;                    // NULL unless it is exported or imported
     bool awaits_allocation, awaits_free; // by work that is queued on a stream
 } block;
 
@@ -51,6 +57,12 @@ GB_INLINE bool holds_host_range(const block *memory, uint64_t address, size_t le
 bool is_pool_accessible(CUmemoryPool pool, int device);
 void free_pooled(block *memory);
 void trim_pools_to_threshold(void);
+
+// ipc.c
+
+bool is_imported(const block *memory);
+void check_exporter_lives(const char *user, const block *imported);
+void end_sharing(block *memory);
 
 // access.c
 

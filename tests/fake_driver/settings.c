@@ -10,6 +10,19 @@ static int setting(const char *variable, int fallback) {
     return text ? (int)strtol(text, NULL, 10) : fallback;
 }
 
+// As with the real driver, the list ends at the first entry that is not a device.
+static void choose_devices(const char *list) {
+    const int installed = settings.device_count;
+    settings.device_count = 0;
+    for (char *end = NULL; settings.device_count < installed; list = end + (*end == ',')) {
+        const long device = strtol(list, &end, 10);
+        if (end == list || device < 0 || device >= installed) {
+            return;
+        }
+        settings.physical_devices[settings.device_count++] = (int)device;
+    }
+}
+
 __attribute__((constructor)) static void read_settings(void) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES"); // NOLINT(concurrency-mt-unsafe)
     const bool hidden = visible && !*visible;
@@ -26,4 +39,5 @@ __attribute__((constructor)) static void read_settings(void) {
         .pinned_bytes = setting("FAKE_CUDA_PINNED_MIB", 16384) * GB_MIB,
         .managed_bytes = setting("FAKE_CUDA_MANAGED_MIB", 16384) * GB_MIB,
     };
+    choose_devices(visible ? visible : "0,1");
 }
