@@ -209,7 +209,7 @@ static PyObject *placement_of(PyObject *module, PyObject *object) {
         Py_BuildValue("{ss ss ss sO sN}", names[KIND], gb_kind_names[buffer->kind], names[DEVICE],
                       buffer->allocation->device->id, names[ORDER], fortran ? "F" : "C",
                       names[LABEL], buffer->label ? buffer->label : Py_None, names[SHAREABLE],
-                      PyBool_FromLong(buffer->allocation->heap == GB_HEAP_SHAREABLE));
+                      PyBool_FromLong(gb_is_shareable(buffer->allocation)));
     if (!keywords || is_view) {
         return Py_XNewRef(keywords);
     }

@@ -142,6 +142,11 @@ def test_an_opened_buffer_pickles_by_value():
     assert clone.to_numpy().tolist() == [5] * 3
 
 
+def test_a_pickled_buffer_is_still_shareable():
+    clone = pickle.loads(pickle.dumps(gb.full(3, 5, shareable=True)))
+    assert peers.read(clone.share()).tolist() == [5] * 3
+
+
 def test_threads_share_and_open_at_once(peer):
     def pass_around(buffer):
         return pickle.loads(pickle.dumps(buffer.share())).open()[0].item()
