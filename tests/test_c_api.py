@@ -16,12 +16,15 @@ import numpy as np
 import pytest
 from accesses import SIZE, each_how, start_copy
 from c_api import HOST, KERNEL, NO_STREAM, WRITE
+from example_programs import EXAMPLES
+from holdings import is_live
+from offers import DLPackOf, InterfaceOf
 from stalling import delayed, stalled
 from support import BFLOAT16, HOST_VISIBLE_KINDS, PLACES, assert_identical, put, random_array
 
 import gpubuf as gb
 
-EXAMPLE = Path(__file__).parents[1] / "docs/examples/extension"
+EXAMPLE = EXAMPLES / "extension"
 KERNEL_KINDS = ("device", "mapped", "managed")
 
 needs_streams = pytest.mark.backends("fake", "gpu")
@@ -48,10 +51,6 @@ def placement(kind=None, device=None, label=None, pitched=False):
 
 def metadata(buffer):
     return buffer.shape, buffer.strides, buffer.dtype, buffer.kind, buffer.device, buffer.label
-
-
-def is_live(label):
-    return any(allocation.label == label for allocation in gb.allocations())
 
 
 # The header and its version
@@ -187,18 +186,8 @@ def test_a_view_describes_a_numpy_array(probe, dtype):
     }
 
 
-class OnlyDLPack:
-    def __init__(self, buffer):
-        self.__dlpack__, self.__dlpack_device__ = buffer.__dlpack__, buffer.__dlpack_device__
-
-
-class OnlyInterface:
-    def __init__(self, buffer):
-        self.buffer, self.__cuda_array_interface__ = buffer, buffer.__cuda_array_interface__
-
-
 @needs_streams
-@pytest.mark.parametrize("offer", [OnlyDLPack, OnlyInterface])
+@pytest.mark.parametrize("offer", [DLPackOf, InterfaceOf])
 def test_a_view_describes_another_librarys_gpu_array(probe, offer):
     buffer = gb.empty((4, 6), "i2", pitched=True)[1:, ::2]
     ours, theirs = (probe.view(array, KERNEL, NO_STREAM) for array in (buffer, offer(buffer)))

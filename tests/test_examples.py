@@ -2,23 +2,15 @@
 
 import importlib.util
 import io
-import runpy
 import subprocess
 import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from example_programs import EXAMPLES, load_example
 from support import assert_identical, random_array
 
 import gpubuf as gb
-
-EXAMPLES = Path(__file__).parents[1] / "docs/examples"
-
-
-def load(name):
-    return SimpleNamespace(**runpy.run_path(EXAMPLES / name))
 
 
 def printed_numbers(name):
@@ -36,12 +28,12 @@ def assert_all_identical(buffers, expected):
 
 @pytest.fixture(scope="module")
 def loader():
-    return load("data_loader.py")
+    return load_example("data_loader.py")
 
 
 @pytest.fixture(scope="module")
 def pipeline():
-    return load("video_pipeline.py")
+    return load_example("video_pipeline.py")
 
 
 @pytest.mark.parametrize("count", [0, 3, 8, 32, 37])

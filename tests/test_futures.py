@@ -7,11 +7,18 @@ import sys
 
 import numpy as np
 import pytest
-from support import PLACES, MiB, Twin, assert_identical, copy_models, put, random_array
+from support import (
+    PATIENCE_SECONDS,
+    PLACES,
+    MiB,
+    Twin,
+    assert_identical,
+    copy_models,
+    put,
+    random_array,
+)
 
 import gpubuf as gb
-
-PATIENCE_SECONDS = 30
 
 
 @pytest.fixture(params=["no stream", "stream"])

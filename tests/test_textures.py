@@ -5,6 +5,7 @@ import foreign
 import numpy as np
 import pytest
 from accesses import each_how, start_copy
+from holdings import is_live
 from stalling import delayed, stalled
 from support import BFLOAT16, assert_identical, bytes_of, random_array
 
@@ -191,10 +192,6 @@ def test_a_texture_exposes_its_memory():
         pass
     texture.buffer.fill(0)
     assert stall.is_over
-
-
-def is_live(label):
-    return any(allocation.label == label for allocation in gb.allocations())
 
 
 @each_kind

@@ -3,11 +3,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import fake_driver
 import foreign
 import numpy as np
 import pytest
 from accesses import KINDS, SIZE, start_copy
+from holdings import held_after_trim
 from stalling import A_MOMENT, stalled, warm_up
 from support import MiB, assert_identical, random_array
 
@@ -25,12 +25,6 @@ def check_capture_survives(disturb):
         disturb(stream)
         seen = stream.read(address, SIZE)
     assert_identical(seen, values)
-
-
-def held_after_trim():
-    gb.synchronize()
-    gb.trim()
-    return [fake_driver.held_bytes(resource) for resource in ("device", "pinned", "managed")]
 
 
 @pytest.mark.parametrize("thread", ["capturing", "another"])

@@ -15,13 +15,11 @@ import numpy as np
 import pytest
 from accesses import SIZE, each_driver, each_how, start_copy
 from stalling import A_MOMENT, delayed, stalled
-from support import PLACES, MiB, assert_identical, put, random_array
+from support import PATIENCE_SECONDS, PLACES, MiB, assert_identical, put, random_array
 
 import gpubuf as gb
 
 pytestmark = pytest.mark.backends("fake", "gpu")
-
-PATIENCE_SECONDS = 30
 
 
 def prepare():

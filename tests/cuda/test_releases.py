@@ -21,7 +21,7 @@ from accesses import (
     start_copy,
 )
 from stalling import A_MOMENT, delayed, stalled, warm_up, with_own_queues
-from support import KiB, MiB, assert_identical, random_array
+from support import PATIENCE_SECONDS, KiB, MiB, assert_identical, random_array
 
 import gpubuf as gb
 
@@ -118,7 +118,7 @@ def test_operands_are_let_go_though_nobody_waits(call):
         call(*operands, stream=stream)
         operands.clear()
         assert not gone.acquire(timeout=A_MOMENT)
-    assert all(gone.acquire(timeout=30) for _ in range(2))
+    assert all(gone.acquire(timeout=PATIENCE_SECONDS) for _ in range(2))
 
 
 @pytest.mark.parametrize("owner", ["gpubuf", "foreign"])

@@ -139,11 +139,3 @@ class Interface:
 
 class Owner:
     """Stands for whatever owns some memory, and can be watched through a weak reference."""
-
-
-class InterfaceOf:
-    """Hides every protocol of an array but __cuda_array_interface__."""
-
-    def __init__(self, array):
-        self._array = array
-        self.__cuda_array_interface__ = array.__cuda_array_interface__

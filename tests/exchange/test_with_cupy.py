@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from foreign_arrays import SHAPE, InterfaceOf, each_ascending_view, each_view
+from foreign_arrays import SHAPE, each_ascending_view, each_view
 from libraries import CuPy
+from offers import InterfaceOf
 from stalling import stalled
 from support import assert_identical, random_array
 

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from foreign_arrays import SHAPE, InterfaceOf
+from foreign_arrays import SHAPE
 from libraries import PyTorch
+from offers import InterfaceOf
 from stalling import stalled, warm_up
 from support import BFLOAT16, assert_identical, bytes_of, random_array, random_bytes
 

@@ -1,11 +1,8 @@
 """Real kernels that use box.h, launched by CuPy."""
 
-import runpy
-from pathlib import Path
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
+from example_programs import load_example
 from launches import check_addition, each_launch
 from support import assert_identical, random_array
 
@@ -13,7 +10,6 @@ import gpubuf as gb
 
 pytestmark = pytest.mark.backends("gpu")
 
-EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 SOURCE = """
 #include <gpubuf/box.h>
 
@@ -57,12 +53,12 @@ def kernel(cupy):
 
 @pytest.fixture(scope="module")
 def stencil(cupy):
-    return SimpleNamespace(**runpy.run_path(EXAMPLES / "stencil.py"))
+    return load_example("stencil.py")
 
 
 @pytest.fixture(scope="module")
 def appender(cupy):
-    return SimpleNamespace(**runpy.run_path(EXAMPLES / "vector_append.py"))
+    return load_example("vector_append.py")
 
 
 @each_launch
