@@ -126,7 +126,7 @@ def samples(**where):
     buffer = gb.from_numpy(values, kind="pinned", pitched=True, pitch_axis=0, label="a", **where)
     field = gb.Field((2, 2), "i2", ghost=(0, 1), components=3, order="F", align=64, **where)
     field.data[...] = values
-    vector = gb.Vector(5, "i2", item_shape=(4, 3), label="b", **where)
+    vector = gb.Vector(5, "i2", item_shape=(4, 3), label="b", align=np.int64(64), **where)
     vector.extend(values)
     mirror = gb.Mirror(values.shape, "i2", pitch=8, **where)
     with mirror.device() as lent:
@@ -150,6 +150,27 @@ def check_samples(twins, originals):
 def test_the_containers(duplicate):
     originals = samples()
     check_samples(list(map(duplicate, originals)), originals)
+
+
+class Timed(gb.Field):
+    def __init__(self, time):
+        super().__init__(3, "f4")
+        self.time = time
+        self.data.fill(time)
+
+
+class Slotted(gb.Vector):
+    __slots__ = ("time",)
+
+
+def test_a_subclass_and_added_attributes_are_kept(duplicate):
+    twin = duplicate(Timed(1.5))
+    assert (type(twin), twin.time, twin.data[0].item()) == (Timed, 1.5, 1.5)
+    vector = gb.Vector(3, "f4")
+    vector.notes = ["first"]
+    assert duplicate(vector).notes == ["first"]
+    with pytest.raises(TypeError, match="Slotted, which has __slots__"):
+        duplicate(Slotted(3, "f4"))
 
 
 @pytest.mark.parametrize("protocol", [4, 5])

@@ -15,7 +15,7 @@ from gpubuf._kernels import as_tuple
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Iterator, Sequence
 
     from numpy.typing import DTypeLike, NDArray
 
@@ -44,6 +44,8 @@ class Field(PickledByValue):
     `layout` says. See `empty` for the placement; rows are pitched, and the first interior cell of
     each is aligned.
     """
+
+    _own_attributes = frozenset({"_storage"})
 
     def __init__(
         self,
@@ -126,10 +128,10 @@ class Field(PickledByValue):
         )
         return f"<gpubuf.Field {geometry} in {self.data!r}>"
 
-    def __setstate__(self, values: NDArray[Any] | Buffer) -> None:
+    def _restore(self, values: NDArray[Any] | Buffer) -> None:
         copy(self.data, values)
 
-    def _take_apart(self) -> tuple[Callable[[], Field], Buffer]:
+    def _take_apart(self) -> tuple[partial[Field], Buffer]:
         return partial(Field, **geometry_of(self)._asdict(), **self._storage.placement), self.data
 
     def _check(self, direction: Sequence[int]) -> Direction:
@@ -176,7 +178,13 @@ def _parse(
     if items.ndim > 1:
         raise TypeError(f"dtype {np.dtype(dtype)} has axes of its own: pass components instead")
     # Without components, the two layouts are the same.
-    return Geometry(shape, items.dtype, widths, count, layout if count else "planar")
+    return Geometry(
+        shape,
+        items.dtype,
+        widths,
+        count,
+        "interleaved" if count and layout != "planar" else "planar",
+    )
 
 
 class _Storage:

@@ -24,9 +24,12 @@ class ImageFormat:
     Given any other sort, Pillow may drop bits or a channel without a word.
     """
 
-    def __init__(self, name: str, *sorts: str, **options: object) -> None:
+    def __init__(
+        self, name: str, *sorts: str, longest_side: int = 2**31 - 1, **options: object
+    ) -> None:
         self.name = name
         self._sorts = sorts
+        self._longest_side = longest_side
         self._options = options
 
     def read(self, file: BinaryIO, placement: _Placement) -> Buffer:
@@ -36,7 +39,7 @@ class ImageFormat:
         pixels = decode(file, dict.fromkeys(known.name for known in FORMATS.values()))
         if placement.get("pitch_axis") is None and placement.get("order") != "F":
             placement = {**placement, "pitch_axis": 0}  # The default would pad each colour pixel.
-        return from_numpy(pixels, **placement)
+        return from_numpy(pixels, None, **placement)
 
     def write(self, file: BinaryIO, buffer: Buffer) -> None:
         from gpubuf._pillow import encode
@@ -50,6 +53,8 @@ class ImageFormat:
                 f"an image has the shape (H, W) or (H, W, 1 to 4) and is not empty, "
                 f"but this is {buffer.shape}"
             )
+        if max(buffer.shape) > self._longest_side:
+            raise ValueError(f"its format cannot hold a side of over {self._longest_side:,} pixels")
         depth, dtype = self._storage_for(buffer.dtype)
         sort = f"{depth} {_CHANNELS[channels]}"
         if sort not in self._sorts:
@@ -84,7 +89,7 @@ def _scaled_to_bytes(buffer: Buffer) -> NDArray[np.uint8]:
 
 
 _ALL_INTEGERS = (_BILEVEL, _GREY, _GREY_16, _GREY_ALPHA, _RGB, _RGBA)
-_JPEG = ImageFormat("JPEG", _BILEVEL, _GREY, _RGB, quality=95)
+_JPEG = ImageFormat("JPEG", _BILEVEL, _GREY, _RGB, longest_side=65_500, quality=95)
 _TIFF = ImageFormat("TIFF", *_ALL_INTEGERS)
 FORMATS = {
     ".png": ImageFormat("PNG", *_ALL_INTEGERS),
@@ -93,8 +98,10 @@ FORMATS = {
     ".tif": _TIFF,
     ".tiff": _TIFF,
     ".bmp": ImageFormat("BMP", _BILEVEL, _GREY, _RGB),
-    ".gif": ImageFormat("GIF", _BILEVEL, _GREY, _RGB, optimize=False),
-    ".webp": ImageFormat("WEBP", _BILEVEL, _GREY, _RGB, _RGBA, lossless=True, exact=True),
+    ".gif": ImageFormat("GIF", _BILEVEL, _GREY, _RGB, longest_side=65_535, optimize=False),
+    ".webp": ImageFormat(
+        "WEBP", _BILEVEL, _GREY, _RGB, _RGBA, longest_side=16_383, lossless=True, exact=True
+    ),
     ".pbm": ImageFormat("PPM", _BILEVEL),
     ".pgm": ImageFormat("PPM", _GREY, _GREY_16),
     ".ppm": ImageFormat("PPM", _RGB),

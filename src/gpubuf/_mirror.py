@@ -14,7 +14,7 @@ from gpubuf._core import Buffer, copy, make_read_only, placement_of, zeros
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterator
 
     from numpy.typing import DTypeLike, NDArray
 
@@ -37,6 +37,8 @@ class Mirror(PickledByValue):
     The placement, for which see `empty`, is the device side's. The host side has the same order
     and label, and no padding.
     """
+
+    _own_attributes = frozenset({"_host", "_device", "_opening"})
 
     def __init__(self, shape: _Shape, dtype: DTypeLike, **placement: Unpack[_Placement]) -> None:
         if (kind := placement.get("kind")) not in (None, "device"):
@@ -84,11 +86,11 @@ class Mirror(PickledByValue):
     def __repr__(self) -> str:
         return f"<gpubuf.Mirror of {self._device.buffer!r}>"
 
-    def __setstate__(self, values: NDArray[Any] | Buffer) -> None:
+    def _restore(self, values: NDArray[Any] | Buffer) -> None:
         copy(self._host.buffer, values)
         self._device.stale = True
 
-    def _take_apart(self) -> tuple[Callable[[], Mirror], Buffer]:
+    def _take_apart(self) -> tuple[partial[Mirror], Buffer]:
         blank = partial(Mirror, self.shape, self.dtype, **placement_of(self._device.buffer))
         with self._opening:
             return blank, (self._device if self._host.stale else self._host).buffer

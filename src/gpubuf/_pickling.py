@@ -10,15 +10,13 @@ import operator
 from abc import ABC, abstractmethod
 from functools import partial
 from pickle import PickleBuffer
-from typing import TYPE_CHECKING, Any, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
 from gpubuf._core import Buffer, from_numpy, placement_of
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from numpy.typing import NDArray
 
 _OUT_OF_BAND_PROTOCOL = 5
@@ -28,16 +26,21 @@ class _Values:
     """Pickles as a NumPy array of a Buffer's values, copying them at most once."""
 
     def __init__(self, buffer: Buffer) -> None:
-        self._buffer = buffer
+        self.buffer = buffer
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Within a process, the values go straight from one Buffer to the other."""
+        return self
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        buffer = self._buffer
+        buffer = self.buffer
         order = "F" if placement_of(buffer)["order"] == "F" else "C"
         rows = buffer.T if order == "F" else buffer
-        in_place = rows.c_contiguous and rows.kind != "device"
+        out_of_band = operator.index(protocol) >= _OUT_OF_BAND_PROTOCOL
+        # A view exposes the memory, which only pays if it saves the one copy that there would be.
+        in_place = out_of_band and rows.c_contiguous and rows.kind != "device"
         # As bytes, since the buffer protocol has no format for some dtypes.
         data = np.frombuffer(np.asarray(rows) if in_place else rows.to_numpy(), np.uint8)
-        out_of_band = operator.index(protocol) >= _OUT_OF_BAND_PROTOCOL
         payload = PickleBuffer(data.data) if out_of_band else data.tobytes()
         return np.ndarray, (buffer.shape, buffer.dtype, payload, 0, None, order)
 
@@ -51,23 +54,31 @@ def clone(buffer: Buffer) -> Buffer:
 
 
 class PickledByValue(ABC):
-    """A container that is restored by making a blank one, and giving that its values."""
+    """A container that is restored by making a blank one, and giving that its values.
+
+    Its class, if that is a subclass, and any further attributes are then set on it.
+    """
+
+    _own_attributes: ClassVar[frozenset[str]]
 
     @abstractmethod
-    def _take_apart(self) -> tuple[Callable[[], Any], Buffer]:
+    def _take_apart(self) -> tuple[partial[Any], Buffer]:
         """The public call that makes a blank one, and the values."""
 
     @abstractmethod
-    def __setstate__(self, values: NDArray[Any] | Buffer) -> None: ...
+    def _restore(self, values: NDArray[Any] | Buffer) -> None: ...
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if getattr(self, "__slots__", None):
+            raise TypeError(f"cannot pickle or copy {type(self).__name__}, which has __slots__")
         make_blank, values = self._take_apart()
-        return make_blank, (), _Values(values)
+        extras = {name: vars(self)[name] for name in vars(self) if name not in self._own_attributes}
+        if type(self) is not make_blank.func:
+            extras = {"__class__": type(self), **extras}
+        return make_blank, (), (_Values(values), extras)
 
-    def __deepcopy__(self, memo: object = None) -> Self:
-        make_blank, values = self._take_apart()
-        twin: Self = make_blank()
-        twin.__setstate__(values)
-        return twin
-
-    __copy__ = __deepcopy__
+    def __setstate__(self, state: tuple[NDArray[Any] | _Values, dict[str, object]]) -> None:
+        values, extras = state
+        self._restore(values.buffer if isinstance(values, _Values) else values)
+        for name, value in extras.items():
+            object.__setattr__(self, name, value)

@@ -9,11 +9,20 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
 import numpy as np
 
-from gpubuf._core import Buffer, copy, count_references, full, synchronize, wrap, zeros
+from gpubuf._core import (
+    Buffer,
+    copy,
+    count_references,
+    full,
+    placement_of,
+    synchronize,
+    wrap,
+    zeros,
+)
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
     from _typeshed import ReadableBuffer
     from numpy.typing import DTypeLike, NDArray
@@ -27,6 +36,8 @@ class Vector(PickledByValue):
     See `empty` for the placement. Its `stream` orders only the first zeroing.
     """
 
+    _own_attributes = frozenset({"_storage", "_placement", "_count", "_lock"})
+
     def __init__(
         self,
         capacity: SupportsIndex,
@@ -37,8 +48,10 @@ class Vector(PickledByValue):
     ) -> None:
         # Never handed out itself, so that every outside holder shows in its reference count.
         self._storage = zeros((capacity, *item_shape), dtype, **placement)
-        # By the time of a growth, the default device may have changed and the stream be gone.
-        self._placement: _Placement = {**placement, "device": self._storage.device, "stream": None}
+        # By the time of a growth, the default device may have changed, and so may the pitch.
+        self._placement = placement_of(self._storage)
+        if placement.get("pitch") is None:
+            self._placement.update({"pitch": None, "pitched": bool(placement.get("pitched"))})
         # The count stays on the host, where it is free to read, until someone asks for `counter`.
         self._count: int | Buffer = 0
         self._lock = threading.RLock()
@@ -147,10 +160,10 @@ class Vector(PickledByValue):
     def __repr__(self) -> str:
         return f"<gpubuf.Vector in {self._storage!r}>"
 
-    def __setstate__(self, values: NDArray[Any] | Buffer) -> None:
+    def _restore(self, values: NDArray[Any] | Buffer) -> None:
         self.extend(values)
 
-    def _take_apart(self) -> tuple[Callable[[], Vector], Buffer]:
+    def _take_apart(self) -> tuple[partial[Vector], Buffer]:
         with self._lock:
             blank = partial(Vector, self.capacity, self.dtype, item_shape=self.item_shape)
             return partial(blank, **self._placement), self.data

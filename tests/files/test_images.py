@@ -224,7 +224,8 @@ def test_a_reversed_view_of_one_swapped_channel_is_saved_as_grey(tmp_path):
         ("a.jpg", np.ones(RGBA, "u1"), ValueError, "cannot hold 8-bit RGBA"),
         ("a.webp", np.ones(GREY, "u2"), ValueError, "cannot hold 16-bit grey"),
         ("a.pgm", np.ones(RGB, "u1"), ValueError, "cannot hold 8-bit RGB"),
-        ("a.jpg", np.ones((1, 70_000), "u1"), OSError, "writing image"),
+        ("a.jpg", np.ones((1, 70_000), "u1"), ValueError, "side of over 65,500"),
+        ("a.gif", np.ones((70_000, 1), "u1"), ValueError, "side of over 65,535"),
     ],
 )
 def test_what_a_format_cannot_hold_leaves_the_old_file(tmp_path, name, values, error, cause):
