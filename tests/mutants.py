@@ -33,9 +33,9 @@ class Mutant(NamedTuple):
 # fmt: off
 # ruff: noqa: E501
 MUTANTS = [
-    Mutant("1: own work", "order.c", "gb_work_wait(work, GB_NEVER)", "cuda/test_pending_work.py::test_a_read_follows_a_write"),
+    Mutant("1: own work", "order.c", "gb_work_await(work, GB_NEVER)", "cuda/test_pending_work.py::test_a_read_follows_a_write"),
     Mutant("1: foreign work", "order.c", "gb_wait_for_gpus(claim->users)", "cuda/test_foreign_work.py::test_a_read_follows_a_foreign_write"),
-    Mutant("2: the call's stream", "order.c", "gb_stream_wait(stream)", "cuda/test_stream_order.py::test_a_call_follows_foreign_work_on_its_stream"),
+    Mutant("2: the call's stream", "order.c", "gb_wait_for_stream(gpu, order->stream.handle)", "cuda/test_stream_order.py::test_a_call_follows_foreign_work_on_its_stream"),
     Mutant("2: other streams", "order.c", "gb_mark_hold_back(work, stream->handle)", "cuda/test_stream_order.py::test_a_call_follows_a_write_elsewhere"),
     Mutant("2: after", "order.c", "gb_work_list_append(&out->list, order->after.items[i])", "cuda/test_stream_order.py::test_a_call_follows_after"),
     Mutant("2: keeping operands", "order.c", "gb_work_add(*out, claim->items[i].access)", "cuda/test_releases.py::test_a_buffer_may_be_dropped_under_its_copy"),

@@ -314,6 +314,6 @@ def test_a_row_that_ends_its_process_costs_no_other_row(tmp_path, sort, status):
 def test_the_folder_runs_as_a_command():
     folder = Path(__file__).with_name("benchmarks")
     command = [sys.executable, folder, *QUICK, "--rows=^host: copy 64 B$", "--pause=1"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=180).stdout
+    output = subprocess.check_output(command, encoding="utf-8", timeout=180)
     names = [line.split(" | ")[0] for line in output.splitlines() if line.startswith("| ")]
     assert names == ["| Row", "| ---", "| host: copy 64 B"]

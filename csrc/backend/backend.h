@@ -48,6 +48,8 @@ typedef struct {
     gb_status (*release)(const gb_device *, gb_heap, gb_range block);
     // Hands back what the backend itself holds on to.
     gb_status (*trim)(const gb_device *);
+    // Only hands back what is beyond its bound.
+    gb_status (*settle)(const gb_device *);
     // Waits for all work on the device, whoever queued it.
     gb_status (*wait)(const gb_device *);
     gb_status (*free_bytes)(const gb_device *, int64_t *out_bytes);

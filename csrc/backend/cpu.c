@@ -85,6 +85,7 @@ static const gb_backend backend = {
     .allocate = allocate,
     .release = release,
     .trim = do_nothing,
+    .settle = do_nothing,
     .wait = do_nothing,
     .free_bytes = free_bytes,
     .idle_bytes = idle_bytes,

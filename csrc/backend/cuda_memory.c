@@ -47,14 +47,26 @@ static gb_status update_release_threshold(gb_cuda_gpu *gpu) {
     return GB_OK;
 }
 
+static bool has_used_pool(const gb_device *device) {
+    return !gb_cuda_forked() && device->has_pool && gb_cuda_gpu_of(device)->pool_ready;
+}
+
+// A block counts as used until the host has seen the stream run its free.
+static gb_status settle(const gb_device *device) {
+    if (!has_used_pool(device)) {
+        return GB_OK;
+    }
+    GB_ENTER(device);
+    return gb_stream_wait(gb_cuda_gpu_of(device)->memory_stream);
+}
+
 static gb_status idle_bytes(const gb_device *device, int64_t *out_bytes) {
     const gb_cuda_gpu *gpu = gb_cuda_gpu_of(device);
     cuuint64_t reserved = 0;
     cuuint64_t used = 0;
     if (gpu->pool_ready && device->has_pool) {
         GB_ENTER(device);
-        // A block counts as used until the stream has run its free.
-        GB_TRY(gb_stream_wait(gpu->memory_stream));
+        GB_TRY(settle(device));
         GB_TRY(GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
                        &reserved));
         GB_TRY(GB_CUDA(cuMemPoolGetAttribute, gpu->pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used));
@@ -126,13 +138,12 @@ static gb_status release(const gb_device *device, gb_heap heap, gb_range block) 
 
 static gb_status trim(const gb_device *device) {
     gb_cuda_gpu *gpu = gb_cuda_gpu_of(device);
-    if (gb_cuda_forked() || !gpu->pool_ready || !device->has_pool) {
+    if (!has_used_pool(device)) {
         return GB_OK;
     }
     GB_ENTER(device);
     GB_TRY(update_release_threshold(gpu));
-    // Trimming skips the frees that the host has not seen complete.
-    GB_TRY(gb_stream_wait(gpu->memory_stream));
+    GB_TRY(settle(device));
     return GB_CUDA(cuMemPoolTrimTo, gpu->pool, 0);
 }
 
@@ -182,6 +193,7 @@ const gb_backend gb_cuda_backend = {
     .allocate = allocate,
     .release = release,
     .trim = trim,
+    .settle = settle,
     .wait = wait_for_device,
     .free_bytes = free_bytes,
     .idle_bytes = idle_bytes,

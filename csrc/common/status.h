@@ -6,6 +6,7 @@ typedef enum {
     GB_BAD_VALUE,
     GB_OUT_OF_MEMORY,
     GB_DEVICE_FAILED,
+    GB_INTERRUPTED, // by the caller, who knows why, so there is no message
 } gb_status;
 
 enum { GB_MESSAGE_BYTES = 768 };

@@ -116,10 +116,10 @@ static void reclaim_up_to(int64_t serial) {
 }
 
 // After a failure the blocks stay, and the next batch includes them.
-static gb_status tend(bool may_wait) {
+static gb_status tend(void) {
     const bool full = batch_is_full();
     for (int64_t i = 0; i < fences.count; i++) {
-        if (!gb_work_wait(fences.items[i], full && may_wait ? GB_NEVER : 0)) {
+        if (!gb_work_wait(fences.items[i], 0)) {
             return GB_OK;
         }
         GB_TRY(gb_work_outcome(fences.items[i]));
@@ -134,12 +134,29 @@ static gb_status tend(bool may_wait) {
     return GB_OK;
 }
 
+// Not under the lock, since the wait can be interrupted.
+static gb_status await_fences(void) {
+    GB_SCOPED(gb_work_list_clear) gb_work_list awaited = {0};
+    gb_status status = GB_OK;
+    pthread_mutex_lock(&tending_lock);
+    for (int64_t i = 0; i < fences.count && status == GB_OK; i++) {
+        status = gb_work_list_append(&awaited, fences.items[i]);
+    }
+    pthread_mutex_unlock(&tending_lock);
+    for (int64_t i = 0; i < awaited.count && status == GB_OK; i++) {
+        status = gb_work_await(awaited.items[i], GB_NEVER);
+    }
+    return status;
+}
+
 gb_status gb_aside_tend(bool may_wait) {
-    if ((batch_is_full() && may_wait ? pthread_mutex_lock : pthread_mutex_trylock)(&tending_lock) !=
-        0) {
+    if (may_wait && batch_is_full()) {
+        GB_TRY(await_fences());
+        pthread_mutex_lock(&tending_lock);
+    } else if (pthread_mutex_trylock(&tending_lock) != 0) {
         return GB_OK;
     }
-    const gb_status status = tend(may_wait);
+    const gb_status status = tend();
     if (status != GB_OK) {
         gb_work_list_clear(&fences);
         waiting_serial = 0;

@@ -2,6 +2,7 @@
 
 #include "core/foreign.h"
 #include "core/host_copy.h"
+#include "core/interruption.h"
 #include "core/ledger.h"
 #include "core/pins.h"
 
@@ -26,6 +27,7 @@ static bool lock_own_pages(gb_allocation *fresh) {
         GB_OK) {
         return false;
     }
+    GB_UNINTERRUPTED(); // staging is allocated under a lock
     gb_host_touch(fresh->block);
     fresh->locks_own_pages = gb_gpu_lock_pages(fresh->device, fresh->block, false) == GB_OK;
     if (!fresh->locks_own_pages) {

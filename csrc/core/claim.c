@@ -22,9 +22,9 @@ GB_INLINE gb_status add(gb_claim *claim, gb_access access, gb_place *out_place) 
     return GB_OK;
 }
 
-gb_status gb_claim_add(gb_claim *claim, gb_access access, gb_place *out_place) {
+gb_status gb_claim_add(gb_claim *claim, gb_access access) {
     gb_place place;
-    return add(claim, access, out_place ? out_place : &place);
+    return add(claim, access, &place);
 }
 
 gb_status gb_claim_add_copy(gb_claim *claim, gb_copy *copy) {

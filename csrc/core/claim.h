@@ -19,8 +19,7 @@ typedef struct {
     bool presumes_pageable; // of every bare array, instead of asking the driver
 } gb_claim;
 
-// `out_place` may be NULL.
-gb_status gb_claim_add(gb_claim *, gb_access, gb_place *out_place);
+gb_status gb_claim_add(gb_claim *, gb_access);
 
 // Adds both sides of a copy that is not empty, and sets its places.
 gb_status gb_claim_add_copy(gb_claim *, gb_copy *);

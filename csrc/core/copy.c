@@ -8,6 +8,8 @@
 
 #define BRIEF_ITEMS (16 * GB_KIB)
 #define RELAY_BYTES (16 * GB_MIB)
+// What is handed to the copy engine cannot be interrupted, and this takes it some 20 to 80 ms.
+#define MAX_LINK_BYTES GB_GIB
 
 gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocations[2],
                          gb_copy *out) {
@@ -71,7 +73,7 @@ gb_status gb_copy_split(const gb_copy *copy, const gb_device *gpu, gb_copy out_h
     return GB_OK;
 }
 
-// NOLINTBEGIN(misc-no-recursion): neither half of a copy through a temporary needs another
+// NOLINTBEGIN(misc-no-recursion): no half of a copy needs another temporary, and no part more parts
 
 static gb_status copy_through_temporary(const gb_copy *copy, const gb_device *gpu) {
     gb_copy halves[2];
@@ -81,16 +83,35 @@ static gb_status copy_through_temporary(const gb_copy *copy, const gb_device *gp
     return gb_copy_execute(&halves[1]);
 }
 
-static gb_status relay(const gb_copy *copy) {
-    const int64_t wire_size = gb_number_size(gb_wire_type(&copy->loop, GB_SRC).number);
+static gb_status relay_part(const gb_copy *part) {
+    return copy_through_temporary(part, NULL);
+}
+
+static int64_t wire_size(const gb_copy *copy) {
+    return gb_number_size(gb_wire_type(&copy->loop, GB_SRC).number);
+}
+
+static gb_status run_in_parts(const gb_copy *copy, gb_route route, int64_t part_bytes,
+                              gb_status (*run)(const gb_copy *part)) {
+    const bool repeats_cross_once = route == GB_ROUTE_UPLOAD || route == GB_ROUTE_RELAY;
     gb_tiling parts;
-    gb_tiling_create(&copy->loop, GB_SRC, RELAY_BYTES / wire_size, true, &parts);
+    gb_tiling_create(&copy->loop, GB_SRC, part_bytes / wire_size(copy), repeats_cross_once, &parts);
     gb_copy part = *copy;
     for (int64_t index = 0; index < parts.count; index++) {
         gb_tiling_cut(&parts, &copy->loop, index, &part.loop);
-        GB_TRY(copy_through_temporary(&part, NULL));
+        gb_loop_sort(&part.loop, GB_DST);
+        GB_TRY(run(&part));
     }
     return GB_OK;
+}
+
+// Whether the GPU moves that much over a link, with no leg on the host to set the pace.
+static bool keeps_link_busy_for_long(const gb_copy *copy, const gb_plan *plan) {
+    if (plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD) {
+        return !plan->crossing.packs && plan->crossing.bytes > MAX_LINK_BYTES;
+    }
+    return plan->route == GB_ROUTE_PEER &&
+           gb_loop_items(&copy->loop) * wire_size(copy) > MAX_LINK_BYTES;
 }
 
 gb_status gb_copy_execute(const gb_copy *copy) {
@@ -98,16 +119,19 @@ gb_status gb_copy_execute(const gb_copy *copy) {
     const gb_place *src = &copy->places[GB_SRC];
     gb_plan plan;
     GB_TRY(gb_copy_plan(copy, &plan));
+    if (keeps_link_busy_for_long(copy, &plan)) {
+        return run_in_parts(copy, plan.route, MAX_LINK_BYTES, gb_copy_execute);
+    }
     if (dst->space == GB_PAGEABLE &&
         (plan.route == GB_ROUTE_HOST || plan.route == GB_ROUTE_DOWNLOAD)) {
-        gb_host_prepare_dst(&plan.loop);
+        GB_TRY(gb_host_prepare_dst(&plan.loop));
     }
     switch (plan.route) {
     case GB_ROUTE_NOTHING: return GB_OK;
     case GB_ROUTE_OVERLAP:
         return copy_through_temporary(copy, src->space == GB_ON_GPU ? src->gpu : NULL);
-    case GB_ROUTE_HOST: gb_host_copy(&plan.loop); return GB_OK;
-    case GB_ROUTE_RELAY: return relay(copy);
+    case GB_ROUTE_HOST: return gb_host_copy(&plan.loop);
+    case GB_ROUTE_RELAY: return run_in_parts(copy, plan.route, RELAY_BYTES, relay_part);
     case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan);
     case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan);
     default: return gb_copy_on_gpu(dst->gpu, &plan);

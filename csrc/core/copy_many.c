@@ -1,6 +1,7 @@
 #include "core/copy_many.h"
 
 #include "core/batch.h"
+#include "core/interruption.h"
 #include "core/overlap.h"
 
 #include <stdlib.h>
@@ -50,6 +51,7 @@ static bool are_independent(const gb_batch *batch, span *spans) {
 
 // NOLINTNEXTLINE(misc-no-recursion): each level halves the batch
 static gb_status run_in_order(gb_batch batch, span *spans) {
+    GB_TRY(gb_check_interruption());
     if (batch.end - batch.begin == 1) {
         return gb_copy_execute(gb_copy_list_at(batch.copies, batch.begin));
     }

@@ -54,9 +54,7 @@ gb_status gb_export(gb_access access, gb_region_name *out_name, uintptr_t *out_s
     gb_allocation *allocation = access.allocation;
     const bool own = allocation->origin == GB_OWN;
     GB_TRY(gb_device_check(allocation->device));
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_TRY(gb_claim_add(&claim, access, NULL));
-    GB_TRY(gb_order_wait(&gb_default_order, &claim));
+    GB_TRY(gb_wait_to_access(access));
     if (own && gb_is_gpu(allocation->device)) {
         GB_TRY(allocation->region ? GB_OK : give_region(allocation));
         gb_expose(allocation);

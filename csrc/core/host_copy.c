@@ -182,16 +182,16 @@ static void move_piece(void *context, int64_t index) {
     gb_finish_streaming();
 }
 
-void gb_host_copy(const gb_loop *loop) {
+gb_status gb_host_copy(const gb_loop *loop) {
     const int64_t itemsize = gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
     const int64_t bytes = gb_loop_items(loop) * itemsize;
     if (bytes <= GB_MAX_PIECE) {
         gb_host_move(loop, false);
-        return;
+        return GB_OK;
     }
     shared_copy copy = {.loop = loop, .streaming = bytes >= GB_STREAM_RESULTS_FROM};
     gb_tiling_create(loop, GB_SRC, gb_piece_bytes(bytes) / itemsize, false, &copy.pieces);
-    gb_parallel_for(copy.pieces.count, gb_helpers_for(bytes), move_piece, &copy);
+    return gb_parallel_for(copy.pieces.count, gb_helpers_for(bytes), move_piece, &copy);
 }
 
 static void touch_huge_page(void *context, int64_t index) {
@@ -205,21 +205,22 @@ static void touch_huge_page(void *context, int64_t index) {
     }
 }
 
-void gb_host_touch(gb_range range) {
+gb_status gb_host_touch(gb_range range) {
     const int64_t pages =
         gb_ceil_div((int64_t)(range.start % GB_HUGE_PAGE) + range.size, GB_HUGE_PAGE);
-    gb_parallel_for(pages, gb_helpers_for(range.size), touch_huge_page, &range);
+    return gb_parallel_for(pages, gb_helpers_for(range.size), touch_huge_page, &range);
 }
 
-void gb_host_prepare_dst(const gb_loop *loop) {
+gb_status gb_host_prepare_dst(const gb_loop *loop) {
     const gb_range span = gb_loop_span(loop, GB_DST);
     if (span.size < 2 * GB_HUGE_PAGE || !gb_loop_is_dense(loop, GB_DST)) {
-        return;
+        return GB_OK;
     }
     const uintptr_t middle = (span.start + span.size / 2) / GB_HUGE_PAGE * GB_HUGE_PAGE;
     unsigned char resident = 1;
     if (mincore((void *)(middle + GB_HUGE_PAGE - sysconf(_SC_PAGESIZE)), 1, &resident) == 0 &&
         !(resident & 1)) {
-        gb_host_touch(span);
+        return gb_host_touch(span);
     }
+    return GB_OK;
 }

@@ -70,7 +70,7 @@ static gb_status follow(const earlier_work *earlier, const gb_queue *stream) {
     for (int64_t i = 0; i < earlier->list.count; i++) {
         gb_work *work = earlier->list.items[i];
         if (!stream || !gb_is_mark(work) || gb_work_is_done(work)) {
-            gb_work_wait(work, GB_NEVER);
+            GB_TRY(gb_work_await(work, GB_NEVER));
             GB_TRY(i < earlier->required ? gb_work_outcome(work) : GB_OK);
         } else if (!gb_is_mark_on(work, stream->device, id)) {
             GB_TRY(gb_mark_hold_back(work, stream->handle));
@@ -85,11 +85,6 @@ static gb_status wait_for_earlier(const gb_order *order, const gb_claim *claim) 
     return follow(&earlier, NULL);
 }
 
-static gb_status wait_for_stream(const gb_device *gpu, gb_stream stream) {
-    GB_ENTER(gpu);
-    return gb_stream_wait(stream);
-}
-
 gb_status gb_order_wait(const gb_order *order, const gb_claim *claim) {
     GB_TRY(wait_for_earlier(order, claim));
     gb_gpu_set gpus = stream_gpus(order, claim);
@@ -97,9 +92,16 @@ gb_status gb_order_wait(const gb_order *order, const gb_claim *claim) {
         return gb_wait_for_gpus(claim->users);
     }
     while (gpus != 0) {
-        GB_TRY(wait_for_stream(gb_take_gpu(&gpus), order->stream.handle));
+        const gb_device *gpu = gb_take_gpu(&gpus);
+        GB_TRY(gb_wait_for_stream(gpu, order->stream.handle));
     }
     return GB_OK;
+}
+
+gb_status gb_wait_to_access(gb_access access) {
+    GB_SCOPED(gb_claim_clear) gb_claim one = {0};
+    GB_TRY(gb_claim_add(&one, access));
+    return gb_order_wait(&gb_default_order, &one);
 }
 
 const gb_device *gb_order_gpu(const gb_order *order, const gb_claim *claim) {
@@ -191,7 +193,7 @@ gb_status gb_lend_to_host(gb_access access) {
     // A forked child has its own copy of pinned memory, but none of managed memory.
     GB_TRY(allocation->heap == GB_HEAP_MANAGED ? gb_device_check(allocation->device) : GB_OK);
     GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_TRY(gb_claim_add(&claim, access, NULL));
+    GB_TRY(gb_claim_add(&claim, access));
     claim.users |= needs_idle_device(allocation) ? gb_set_of(allocation->device) : 0;
     GB_TRY(gb_order_wait(&gb_default_order, &claim));
     gb_expose(allocation);
@@ -214,7 +216,7 @@ gb_status gb_order_hold_back(const gb_order *order, const gb_claim *claim) {
 
 gb_status gb_lend_address(gb_access access, const gb_order *order) {
     GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_TRY(gb_claim_add(&claim, access, NULL));
+    GB_TRY(gb_claim_add(&claim, access));
     GB_TRY(gb_order_hold_back(order, &claim));
     gb_expose(access.allocation);
     return GB_OK;
@@ -243,5 +245,10 @@ gb_status gb_synchronize(const gb_device *device) {
     const gb_gpu_set gpus = device ? gb_set_of(device) : GB_ALL_GPUS;
     GB_TRY(gb_wait_for_pending(gpus));
     GB_TRY(gpus != 0 && gb_cuda_is_running() ? gb_wait_for_gpus(gpus) : GB_OK);
-    return gb_reclaim(gpus);
+    GB_TRY(gb_reclaim(gpus));
+    for (gb_gpu_set rest = gpus & gb_gpus_active(); rest != 0;) {
+        const gb_device *gpu = gb_take_gpu(&rest);
+        GB_TRY(gpu->backend->settle(gpu));
+    }
+    return GB_OK;
 }

@@ -35,6 +35,9 @@ bool gb_order_may_wait(const gb_order *);
 // Rules 1 and 2, for a call that runs now and is complete on return.
 gb_status gb_order_wait(const gb_order *, const gb_claim *);
 
+// Rule 1, for a single range.
+gb_status gb_wait_to_access(gb_access);
+
 // Rule 2, for a call that only queues work. This is the GPU to do that on, or NULL if the stream is
 // not on the one that has the memory.
 const gb_device *gb_order_gpu(const gb_order *, const gb_claim *);

@@ -1,6 +1,7 @@
 #include "core/pipeline.h"
 
 #include "core/host_lines.h"
+#include "core/interruption.h"
 #include "core/lane.h"
 #include "core/staging.h"
 #include "core/threads.h"
@@ -13,8 +14,10 @@ typedef struct {
     const gb_pipeline *work;
     gb_lane *lane;
     gb_lease ring, device_slots;
-    int64_t queued;  // chunks handed to the GPU
-    int64_t arrived; // chunks that the GPU is known to have finished
+    int64_t first;          // the work's chunk from which this stretch counts its own
+    _Atomic int64_t chunks; // cut short when it is time to check for an interruption
+    int64_t queued;         // chunks handed to the GPU
+    int64_t arrived;        // chunks that the GPU is known to have finished
 
     // Pieces are numbered through all chunks, and claimed in order while their chunk is open.
     _Alignas(64) _Atomic int64_t open_chunks;
@@ -23,7 +26,7 @@ typedef struct {
 } run;
 
 static gb_chunk chunk_at(const run *state, int64_t index) {
-    return (gb_chunk){index, gb_lease_slot(&state->ring, index),
+    return (gb_chunk){state->first + index, gb_lease_slot(&state->ring, index),
                       gb_lease_slot(&state->device_slots, index)};
 }
 
@@ -32,17 +35,18 @@ static gb_progress move_next_piece(void *context) {
     const gb_pipeline *work = state->work;
     int64_t piece = state->next_piece;
     do {
-        if (piece == work->chunks * work->pieces) {
+        if (piece >= state->chunks * work->pieces) {
             return GB_EXHAUSTED;
         }
         if (piece >= state->open_chunks * work->pieces) {
             return GB_BLOCKED;
         }
     } while (!atomic_compare_exchange_weak(&state->next_piece, &piece, piece + 1));
-    const gb_chunk chunk = chunk_at(state, piece / work->pieces);
+    const int64_t index = piece / work->pieces;
+    const gb_chunk chunk = chunk_at(state, index);
     work->move_piece(work->context, &chunk, piece % work->pieces);
     gb_finish_streaming();
-    state->pieces_moved[chunk.index % state->ring.slots]++;
+    state->pieces_moved[index % state->ring.slots]++;
     return GB_WORKED;
 }
 
@@ -56,16 +60,16 @@ static bool host_has_finished(const run *state, int64_t chunk) {
 // slot. The wait at the end covers the rest, and a lone chunk.
 static bool is_awaited(const run *state, int64_t chunk) {
     const gb_pipeline *work = state->work;
-    if (work->pinned_bytes == 0 || work->chunks == 1) {
+    if (work->pinned_bytes == 0 || state->chunks == 1) {
         return false;
     }
-    return !work->upload || chunk + state->ring.slots < work->chunks;
+    return !work->upload || chunk + state->ring.slots < state->chunks;
 }
 
 static bool can_enqueue(const run *state) {
     const gb_pipeline *work = state->work;
     const int64_t previous_user = state->queued - state->ring.slots;
-    return state->queued < work->chunks &&
+    return state->queued < state->chunks &&
            (work->pinned_bytes == 0 ||
             (previous_user < state->arrived &&
              host_has_finished(state, work->upload ? state->queued : previous_user)));
@@ -73,15 +77,16 @@ static bool can_enqueue(const run *state) {
 
 // A device slot belongs to one stream, which orders the chunks that use it.
 static gb_status enqueue_next(run *state) {
-    const gb_chunk chunk = chunk_at(state, state->queued++);
+    const int64_t index = state->queued++;
+    const gb_chunk chunk = chunk_at(state, index);
     gb_stream stream = NULL;
-    GB_TRY(gb_lane_stream(state->lane, chunk.index % state->device_slots.slots, &stream));
+    GB_TRY(gb_lane_stream(state->lane, index % state->device_slots.slots, &stream));
     GB_TRY(state->work->enqueue(state->work->context, &chunk, stream));
-    if (!is_awaited(state, chunk.index)) {
+    if (!is_awaited(state, index)) {
         return GB_OK;
     }
     gb_event event = NULL;
-    GB_TRY(gb_lane_event(state->lane, chunk.index % state->ring.slots, &event));
+    GB_TRY(gb_lane_event(state->lane, index % state->ring.slots, &event));
     return gb_event_record(event, stream);
 }
 
@@ -114,8 +119,9 @@ static gb_status take_turn(run *state, bool *out_advanced) {
 
 static gb_status drive(run *state) {
     const gb_pipeline *work = state->work;
+    const int64_t due = state->chunks > 1 ? gb_interruption_due_ns() : GB_NEVER;
     for (int64_t since = 0;
-         state->queued < work->chunks || (!work->upload && expects_arrival(state));) {
+         state->queued < state->chunks || (!work->upload && expects_arrival(state));) {
         bool advanced = false;
         GB_TRY(take_turn(state, &advanced));
         if (advanced) {
@@ -123,32 +129,42 @@ static gb_status drive(run *state) {
         } else {
             gb_back_off(&since);
         }
+        if (due != GB_NEVER && state->queued > 1 && gb_now_ns() >= due) {
+            state->chunks = state->queued;
+        }
     }
     // The arrival of a download's last chunk already shows that the streams are idle.
-    if (state->arrived < work->chunks) {
+    if (state->arrived < state->chunks) {
         GB_TRY(gb_lane_wait(state->lane, state->device_slots.slots));
-        note_arrivals(state, work->chunks);
+        note_arrivals(state, state->chunks);
     }
     while (move_next_piece(state) == GB_WORKED) {
     }
     return GB_OK;
 }
 
-gb_status gb_pipeline_run(const gb_pipeline *work) {
+// Runs chunks from `*done` on, and counts them there.
+static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
+    const int64_t chunks = work->chunks - *done;
     GB_ENTER(work->device);
     GB_SCOPED(gb_lane_give_back) gb_lane *lane = NULL;
     GB_SCOPED(gb_lease_end) gb_lease ring = {0};
     GB_SCOPED(gb_lease_end) gb_lease device_slots = {0};
-    const int64_t ring_slots = gb_clamp(GB_MAX_RING / gb_max(work->pinned_bytes, 1), 1,
-                                        gb_min(work->chunks, GB_LANE_EVENTS));
+    const int64_t ring_slots =
+        gb_clamp(GB_MAX_RING / gb_max(work->pinned_bytes, 1), 1, gb_min(chunks, GB_LANE_EVENTS));
     // With no kernel to hide, a second stream only makes transfers compete.
-    const int64_t streams = work->device_bytes > 0 ? gb_min(work->chunks, GB_LANE_STREAMS) : 1;
+    const int64_t streams = work->device_bytes > 0 ? gb_min(chunks, GB_LANE_STREAMS) : 1;
     GB_TRY(gb_staging_prepare(work->device, work->pinned_bytes > 0, work->device_bytes > 0));
     GB_TRY(gb_lane_take(work->device, &lane));
     ring = gb_lease_pinned(work->pinned_bytes, ring_slots);
     device_slots = gb_lease_device(work->device, work->device_bytes, streams);
 
-    run state = {.work = work, .lane = lane, .ring = ring, .device_slots = device_slots};
+    run state = {.work = work,
+                 .lane = lane,
+                 .ring = ring,
+                 .device_slots = device_slots,
+                 .first = *done,
+                 .chunks = chunks};
     note_arrivals(&state, 0);
     gb_job job = {
         .step = move_next_piece, .context = &state, .helpers = gb_helpers_for(work->host_bytes)};
@@ -159,5 +175,14 @@ gb_status gb_pipeline_run(const gb_pipeline *work) {
         // What was queued still uses the staging and the operands.
         gb_lane_wait(lane, device_slots.slots);
     }
+    *done += state.chunks;
     return status;
+}
+
+gb_status gb_pipeline_run(const gb_pipeline *work) {
+    for (int64_t done = 0; done < work->chunks;) {
+        GB_TRY(gb_check_interruption());
+        GB_TRY(run_stretch(work, &done));
+    }
+    return GB_OK;
 }

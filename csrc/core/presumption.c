@@ -1,6 +1,7 @@
 #include "core/presumption.h"
 
 #include "core/locate.h"
+#include "core/pins.h"
 #include "core/tuning.h"
 
 enum { QUESTIONS_PER_STEP = 16 };
@@ -49,8 +50,9 @@ bool gb_presume_pageable(const gb_copy_list *copies, int64_t begin, int64_t end,
     for (int64_t index = begin; suits && index < end; index++) {
         suits = is_small_upload(gb_copy_list_at(copies, index));
     }
-    // Arrays that are page-locked usually all are.
-    if (!suits || !host_may_touch_managed_memory() ||
+    // A released pin could be undone between the reading of an array and the question about it.
+    // And if any of the arrays is page-locked, usually all are.
+    if (!suits || gb_any_pins() || !host_may_touch_managed_memory() ||
         !src_is_pageable(gb_copy_list_at(copies, begin))) {
         return false;
     }

@@ -1,6 +1,8 @@
 #include "core/streams.h"
 
 #include "core/devices.h"
+#include "core/interruption.h"
+#include "core/lane.h"
 #include "core/marks.h"
 #include "core/tasks.h"
 #include "core/threads.h"
@@ -58,6 +60,36 @@ gb_status gb_queue_mark(gb_queue queue, bool timed, gb_work **out) {
     return gb_mark_record(*out, queue.handle, 0);
 }
 
+// Nothing interrupts the driver's own waits, so the main thread polls an event instead. That
+// follows `stream`, or with NULL all work on the GPU.
+static gb_status wait_by_polling(const gb_device *gpu, const gb_stream *stream) {
+    GB_ENTER(gpu);
+    GB_SCOPED(gb_lane_give_back) gb_lane *lane = NULL;
+    gb_event event = NULL;
+    GB_TRY(gb_lane_take(gpu, &lane));
+    GB_TRY(gb_lane_event(lane, 0, &event));
+    GB_TRY(stream ? gb_event_record(event, *stream) : gb_event_record_all(event, gpu));
+    for (int64_t since = 0;; gb_back_off(&since)) {
+        bool done = false;
+        GB_TRY(gb_event_poll(event, &done));
+        if (done) {
+            return GB_OK;
+        }
+        GB_TRY(gb_check_interruption());
+    }
+}
+
+gb_status gb_wait_for_stream(const gb_device *gpu, gb_stream stream) {
+    GB_ENTER(gpu);
+    if (gb_interruption_due_ns() == GB_NEVER) {
+        return gb_stream_wait(stream);
+    }
+    // Even on an idle stream, an event takes a round trip to the GPU.
+    bool idle = false;
+    GB_TRY(gb_stream_poll(stream, &idle));
+    return idle ? GB_OK : wait_by_polling(gpu, &stream);
+}
+
 gb_status gb_queue_synchronize(gb_queue queue) {
     if (!gb_is_gpu(queue.device)) {
         return GB_OK;
@@ -66,7 +98,7 @@ gb_status gb_queue_synchronize(gb_queue queue) {
     GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
     GB_TRY(gb_find_pending_work(&pending));
     GB_TRY(gb_stream_refuse_capture(queue.handle));
-    GB_TRY(gb_stream_wait(queue.handle));
+    GB_TRY(gb_wait_for_stream(queue.device, queue.handle));
     uint64_t id = 0;
     GB_TRY(gb_stream_id(queue.handle, &id));
     for (int64_t i = 0; i < pending.count; i++) {
@@ -84,7 +116,8 @@ static gb_gpu_set active_among(gb_gpu_set gpus) {
 gb_status gb_wait_for_gpus(gb_gpu_set gpus) {
     for (gb_gpu_set rest = active_among(gpus); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
-        GB_TRY(gpu->backend->wait(gpu));
+        const bool polls = gpu->records_all_work && gb_interruption_due_ns() != GB_NEVER;
+        GB_TRY(polls ? wait_by_polling(gpu, NULL) : gpu->backend->wait(gpu));
     }
     return GB_OK;
 }

@@ -22,6 +22,7 @@ gb_status gb_queue_destroy(gb_queue);
 
 // A mark of what is on the stream now.
 gb_status gb_queue_mark(gb_queue, bool timed, gb_work **out);
+gb_status gb_wait_for_stream(const gb_device *gpu, gb_stream);
 // Waits for the stream, and finishes gpubuf's work on it.
 gb_status gb_queue_synchronize(gb_queue);
 

@@ -104,7 +104,7 @@ gb_status gb_submit(const gb_copy_list *list, int64_t begin, int64_t end, const 
     gb_presumption presumption;
     if (gb_presume_pageable(list, begin, end, &presumption)) {
         const gb_status status = submit(&all, order, true);
-        if (gb_presumption_settle(&presumption)) {
+        if (gb_presumption_settle(&presumption) || status != GB_OK) {
             return status;
         }
     }

@@ -149,7 +149,7 @@ gb_status gb_wait_for_pending(gb_gpu_set gpus) {
         gb_work *work = pending.items[i];
         if ((work->gpus == 0 || (work->gpus & gpus) != 0) &&
             !(inside_task && work->kind == &task_kind)) {
-            gb_work_wait(work, GB_NEVER);
+            GB_TRY(gb_work_await(work, GB_NEVER));
         }
     }
     return GB_OK;

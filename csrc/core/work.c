@@ -1,6 +1,7 @@
 #include "core/work.h"
 
 #include "core/growing.h"
+#include "core/interruption.h"
 #include "core/range_index.h"
 #include "core/threads.h"
 
@@ -272,6 +273,14 @@ bool gb_work_wait(gb_work *work, int64_t deadline) {
         pthread_mutex_unlock(&monitor.lock);
     }
     return gb_work_is_done(work);
+}
+
+gb_status gb_work_await(gb_work *work, int64_t deadline) {
+    while (!gb_work_wait(work, gb_min(deadline, gb_interruption_due_ns())) &&
+           gb_now_ns() < deadline) {
+        GB_TRY(gb_check_interruption());
+    }
+    return GB_OK;
 }
 
 gb_status gb_work_outcome(const gb_work *work) {

@@ -88,6 +88,8 @@ gb_status gb_find_conflicts(gb_access, gb_work_list *out);
 
 // Whether it was done by the deadline. Once it is, it has let go of its memory.
 bool gb_work_wait(gb_work *, int64_t deadline);
+// The same, unless the caller interrupts it.
+gb_status gb_work_await(gb_work *, int64_t deadline);
 // As far as is known without asking the driver.
 bool gb_work_is_done(const gb_work *);
 // Whether it was pending in the parent when this process was forked. It then counts as failed.

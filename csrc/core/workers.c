@@ -3,6 +3,7 @@
 #include "core/workers.h"
 
 #include "common/files.h"
+#include "core/interruption.h"
 #include "core/threads.h"
 #include "core/tuning.h"
 
@@ -198,14 +199,20 @@ static gb_progress run_next_task(void *context) {
     return GB_WORKED;
 }
 
-void gb_parallel_for(int64_t count, int helpers, void (*task)(void *, int64_t), void *context) {
+gb_status gb_parallel_for(int64_t count, int helpers, void (*task)(void *, int64_t),
+                          void *context) {
     task_list tasks = {.count = count, .task = task, .context = context};
     gb_job job = {
         .step = run_next_task, .context = &tasks, .helpers = (int)gb_min(helpers, count - 1)};
-    gb_job_post(&job);
-    while (run_next_task(&tasks) == GB_WORKED) {
+    while (tasks.next < count) {
+        GB_TRY(gb_check_interruption());
+        const int64_t due = gb_interruption_due_ns();
+        gb_job_post(&job);
+        while (run_next_task(&tasks) == GB_WORKED && gb_now_ns() < due) {
+        }
+        gb_job_withdraw(&job);
     }
-    gb_job_withdraw(&job);
+    return GB_OK;
 }
 
 int gb_helpers_for(int64_t bytes) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/prelude.h"
+#include "common/status.h"
 
 #include <sys/queue.h>
 
@@ -25,9 +26,10 @@ void gb_job_post(gb_job *);
 // Returns once no worker is inside the job.
 void gb_job_withdraw(gb_job *);
 
-// Calls `task` once for each index below `count`, and returns when all have finished.
-void gb_parallel_for(int64_t count, int helpers, void (*task)(void *context, int64_t index),
-                     void *context);
+// Calls `task` once for each index below `count`, and returns when all have finished. It
+// only fails if it is interrupted.
+gb_status gb_parallel_for(int64_t count, int helpers, void (*task)(void *context, int64_t index),
+                          void *context);
 
 enum { GB_MOST_THREADS = 32 };
 

@@ -19,6 +19,7 @@ int gb_py_check(gb_status status) {
     PyObject *type = gb_device_error;
     switch (status) {
     case GB_OK: return 0;
+    case GB_INTERRUPTED: return -1;
     case GB_BAD_VALUE: type = PyExc_ValueError; break;
     case GB_OUT_OF_MEMORY: type = gb_out_of_memory_error; break;
     case GB_DEVICE_FAILED: break;
@@ -26,6 +27,13 @@ int gb_py_check(gb_status status) {
     // "%s" replaces what is not UTF-8, such as a name that was cut short.
     PyErr_Format(type, "%s", gb_message());
     return -1;
+}
+
+bool gb_py_signal_raises(void *thread) {
+    PyEval_RestoreThread(thread);
+    const bool raised = PyErr_CheckSignals() < 0;
+    PyEval_SaveThread();
+    return raised;
 }
 
 int gb_py_wrong_type(PyObject *type, const char *expected, PyObject *object) {

@@ -17,6 +17,7 @@
 
 #include "common/prelude.h"
 #include "common/status.h"
+#include "core/interruption.h"
 
 _Static_assert(_Generic((npy_intp)0, int64_t: 1, default: 0),
                "shapes are shared with NumPy as they are");
@@ -57,11 +58,19 @@ PyObject *gb_py_named_tuple(PyTypeObject *, int count, PyObject *const *values);
 // Returns 1 and a new reference, or 0 if there is no such attribute.
 int gb_py_find_attribute(PyObject *, PyObject *name, PyObject **out);
 
-// Runs a call of the core with the GIL released, and checks its status.
+// Runs the handlers of pending signals, for a thread that has released the GIL.
+bool gb_py_signal_raises(void *thread);
+
+// Runs a call of the core with the GIL released, and checks its status. If it takes long, signals'
+// handlers run meanwhile, and an exception in one ends it.
 #define GB_WITHOUT_GIL(call)                               \
     __extension__({                                        \
         PyThreadState *const thread = PyEval_SaveThread(); \
-        const gb_status outcome = (call);                  \
+        gb_status outcome = GB_OK;                         \
+        {                                                  \
+            GB_INTERRUPT_BY(gb_py_signal_raises, thread);  \
+            outcome = (call);                              \
+        }                                                  \
         PyEval_RestoreThread(thread);                      \
         gb_py_check(outcome);                              \
     })

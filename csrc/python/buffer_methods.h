@@ -17,11 +17,17 @@ PyObject *gb_buffer_reshape(gb_buffer *, PyObject *shape);
 PyObject *gb_buffer_view(gb_buffer *, GB_CALL_PARAMETERS);
 PyObject *gb_buffer_device_view(gb_buffer *, PyObject *unused);
 
-// host_access.c
-PyObject *gb_buffer_host_view(gb_buffer *, bool writable); // of any kind but "device"
-PyObject *gb_buffer_download(gb_buffer *, PyArray_Descr *dtype, const gb_order *);
+// buffer_protocol.c
 int gb_buffer_export(gb_buffer *, Py_buffer *view, int flags);
 void gb_buffer_end_export(gb_buffer *, Py_buffer *view);
+// Raises the exception of a signal that has just ended an export, if one has.
+int gb_repeat_interruption(void);
+
+// host_access.c
+void gb_refuse_host_view(PyObject *exception_type);        // of device memory
+PyObject *gb_buffer_as_array(gb_buffer *, bool writable);  // with no wait
+PyObject *gb_buffer_host_view(gb_buffer *, bool writable); // of any kind but "device"
+PyObject *gb_buffer_download(gb_buffer *, PyArray_Descr *dtype, const gb_order *);
 PyObject *gb_buffer_array(gb_buffer *, GB_CALL_PARAMETERS);
 PyObject *gb_buffer_to_numpy(gb_buffer *, GB_CALL_PARAMETERS);
 PyObject *gb_buffer_item(gb_buffer *, PyObject *unused);

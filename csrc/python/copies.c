@@ -119,6 +119,9 @@ static PyObject *copy_many(PyObject *module, GB_CALL_PARAMETERS) {
         return NULL;
     }
     for (Py_ssize_t index = 0; index < Py_SIZE(pairs); index++) {
+        if (PyErr_CheckSignals() < 0) {
+            return NULL;
+        }
         if (add_pair(&list, PyTuple_GetItem(pairs, index), &chosen) < 0) {
             return blame_pair(index);
         }

@@ -160,6 +160,7 @@ bool gb_is_exiting(void) {
 
 // Python ends a thread that asks for the GIL during finalisation, so none of ours may by then.
 static gb_status finish_work_and_close(void) {
+    GB_UNINTERRUPTED(); // the copies would go on in memory that is about to be freed
     const gb_status status = gb_wait_for_pending(GB_ALL_GPUS);
     pthread_mutex_lock(&monitor.lock);
     closed = true;

@@ -1,17 +1,18 @@
-// The ways from a Buffer to its values on the host: views, the buffer protocol and downloads.
+// The ways from a Buffer to its values on the host: views and downloads.
 #include "python/buffer_methods.h"
 
 #include "python/arguments.h"
+#include "python/module.h"
 #include "python/ordering.h"
 #include "python/transfer.h"
 
-static void refuse_device_memory(PyObject *type) {
+void gb_refuse_host_view(PyObject *type) {
     PyErr_SetString(
         type,
         "the host cannot view a Buffer of kind 'device': use to_numpy() for a copy, or map()");
 }
 
-static PyObject *array_over(gb_buffer *self, bool writable) {
+PyObject *gb_buffer_as_array(gb_buffer *self, bool writable) {
     const gb_layout layout = gb_buffer_layout(self);
     GB_OWNED PyObject *array =
         PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef((PyObject *)self->dtype),
@@ -23,92 +24,7 @@ static PyObject *array_over(gb_buffer *self, bool writable) {
 }
 
 PyObject *gb_buffer_host_view(gb_buffer *self, bool writable) {
-    return gb_buffer_lend_to_host(self, writable) < 0 ? NULL : array_over(self, writable);
-}
-
-// The format that NumPy gives the items, as bytes. numpy.asarray tries the buffer protocol before
-// __array__, so a format that would come back as another dtype has to be refused.
-static PyObject *format_of(gb_buffer *self) {
-    GB_OWNED PyObject *array = array_over(self, false);
-    GB_OWNED PyObject *memory = array ? PyMemoryView_FromObject(array) : NULL;
-    bool exact = memory != NULL;
-    if (exact && (self->dtype->type_num == NPY_VOID || PyDataType_METADATA(self->dtype))) {
-        GB_OWNED PyObject *again = PyArray_FROM_O(memory);
-        exact = again && PyArray_EquivTypes(PyArray_DESCR((PyArrayObject *)again), self->dtype);
-    }
-    if (!exact) {
-        if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_MemoryError)) {
-            return NULL;
-        }
-        PyErr_Clear();
-        return PyErr_Format(PyExc_BufferError,
-                            "the buffer protocol has no format for %R: use numpy.asarray, or view "
-                            "the Buffer as bytes",
-                            self->dtype);
-    }
-    GB_OWNED PyObject *format = PyObject_GetAttrString(memory, "format");
-    return format ? PyUnicode_AsUTF8String(format) : NULL;
-}
-
-static bool asks_for(int flags, int request) {
-    return (flags & request) == request;
-}
-
-// What the request needs and the Buffer is not, or NULL.
-static const char *unmet_need(const gb_buffer *self, int flags) {
-    const gb_layout layout = gb_buffer_layout(self);
-    const bool c_order = gb_layout_is_contiguous(&layout, false);
-    const bool f_order = gb_layout_is_contiguous(&layout, true);
-    if (asks_for(flags, PyBUF_WRITABLE) && self->readonly) {
-        return "writable";
-    }
-    if ((asks_for(flags, PyBUF_C_CONTIGUOUS) || !asks_for(flags, PyBUF_STRIDES)) && !c_order) {
-        return "C-contiguous";
-    }
-    if (asks_for(flags, PyBUF_F_CONTIGUOUS) && !f_order) {
-        return "Fortran-contiguous";
-    }
-    return asks_for(flags, PyBUF_ANY_CONTIGUOUS) && !c_order && !f_order ? "contiguous" : NULL;
-}
-
-int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
-    view->obj = NULL;
-    if (self->kind == GB_DEVICE) {
-        refuse_device_memory(PyExc_BufferError);
-        return -1;
-    }
-    const char *need = unmet_need(self, flags);
-    if (need) {
-        PyErr_Format(PyExc_BufferError, "the consumer needs %s memory, which %R is not", need,
-                     self);
-        return -1;
-    }
-    GB_OWNED PyObject *format = NULL;
-    if ((asks_for(flags, PyBUF_FORMAT) && !(format = format_of(self))) ||
-        gb_buffer_lend_to_host(self, !self->readonly) < 0) {
-        return -1;
-    }
-    const Py_ssize_t itemsize = PyDataType_ELSIZE(self->dtype);
-    const bool has_axes = self->ndim > 0;
-    *view = (Py_buffer){
-        .buf = (void *)self->address,
-        .obj = Py_NewRef((PyObject *)self),
-        .len = gb_buffer_size(self) * itemsize,
-        .itemsize = itemsize,
-        .readonly = self->readonly,
-        .ndim = asks_for(flags, PyBUF_ND) ? self->ndim : has_axes,
-        .format = format ? PyBytes_AsString(format) : NULL,
-        .shape = has_axes && asks_for(flags, PyBUF_ND) ? self->shape_and_strides : NULL,
-        .strides = has_axes && asks_for(flags, PyBUF_STRIDES) ? self->shape_and_strides + self->ndim
-                                                              : NULL,
-        .internal = Py_XNewRef(format),
-    };
-    return 0;
-}
-
-void gb_buffer_end_export(gb_buffer *self, Py_buffer *view) {
-    (void)self;
-    Py_XDECREF((PyObject *)view->internal);
+    return gb_buffer_lend_to_host(self, writable) < 0 ? NULL : gb_buffer_as_array(self, writable);
 }
 
 PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype, const gb_order *order) {
@@ -128,7 +44,7 @@ static PyArray_Descr *dtype_or_own(const gb_buffer *self, PyObject *given) {
 PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"__array__", {"dtype", "copy"}, 0, 2, false};
     gb_arguments given;
-    if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
+    if (gb_repeat_interruption() < 0 || gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
         return NULL;
     }
     const int copies = gb_is_given(given.named[1]) ? PyObject_IsTrue(given.named[1]) : 0;
@@ -136,7 +52,7 @@ PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
         return NULL;
     }
     if (!copies && self->kind == GB_DEVICE) {
-        refuse_device_memory(PyExc_TypeError);
+        gb_refuse_host_view(PyExc_TypeError);
         return NULL;
     }
     // NumPy makes any conversion, since it may ask for dtypes that a Buffer cannot hold.
@@ -234,3 +150,21 @@ PyObject *gb_buffer_complex(gb_buffer *self, PyObject *unused) {
     (void)unused;
     return convert_only_item(self, &PyComplex_Type);
 }
+
+static PyObject *private_view(PyObject *module, PyObject *object) {
+    (void)module;
+    gb_buffer *buffer = (gb_buffer *)object;
+    if (gb_require_buffer(object) < 0 ||
+        gb_require_kind(buffer, "private_view", GB_PINNED, GB_HOST) < 0 ||
+        GB_WITHOUT_GIL(gb_wait_to_access(gb_buffer_access(buffer, !buffer->readonly))) < 0) {
+        return NULL;
+    }
+    return gb_buffer_as_array(buffer, !buffer->readonly);
+}
+
+PyMethodDef gb_host_access_functions[] = {
+    {"private_view", private_view, METH_O,
+     "private_view(buffer, /)\n--\n\nA NumPy view that no GPU will be given, and that therefore "
+     "does not expose the memory."},
+    {0},
+};

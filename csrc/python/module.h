@@ -5,6 +5,7 @@
 
 extern PyMethodDef gb_factory_functions[];
 extern PyMethodDef gb_placement_functions[];
+extern PyMethodDef gb_host_access_functions[];
 extern PyMethodDef gb_stack_functions[];
 extern PyMethodDef gb_copy_functions[];
 extern PyMethodDef gb_device_functions[];

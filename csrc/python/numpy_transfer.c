@@ -6,6 +6,7 @@
 #include "python/courier.h"
 
 #define CHUNK_BYTES (4 * GB_MIB)
+enum { CHUNK_ITEMS = 1 << 16 }; // NumPy can take a microsecond over each, and checks for no signal
 
 // Sets to 1 those bytes of an item that belong to a field.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the dtype
@@ -109,8 +110,9 @@ static int convert_in_chunks(gb_operand dst, gb_operand src, int64_t *shape) {
         }
     }
     const int64_t itemsize = gb_max(layout->itemsize, src.array.layout.itemsize);
-    if (slowest == GB_NO_AXIS || gb_layout_size(layout) <= CHUNK_BYTES / itemsize) {
-        return convert_chunk(&dst, &src);
+    if (slowest == GB_NO_AXIS ||
+        gb_layout_size(layout) <= gb_min(CHUNK_BYTES / itemsize, CHUNK_ITEMS)) {
+        return PyErr_CheckSignals() < 0 ? -1 : convert_chunk(&dst, &src);
     }
     const int64_t extent = shape[slowest];
     shape[slowest] = extent / 2;
@@ -165,8 +167,8 @@ static int copy_buffers(gb_buffer *dst, gb_buffer *src) {
 static gb_status follow_order(const gb_buffer *dst, const gb_buffer *src, const gb_order *order,
                               const gb_task_request *request, gb_work **out) {
     GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_TRY(gb_claim_add(&claim, gb_buffer_access(dst, true), NULL));
-    GB_TRY(gb_claim_add(&claim, gb_buffer_access(src, false), NULL));
+    GB_TRY(gb_claim_add(&claim, gb_buffer_access(dst, true)));
+    GB_TRY(gb_claim_add(&claim, gb_buffer_access(src, false)));
     return request ? gb_order_defer(order, &claim, request, out) : gb_order_wait(order, &claim);
 }
 

@@ -1,10 +1,7 @@
 #include "python/ordering.h"
 
-#include "core/threads.h"
 #include "python/arguments.h"
 #include "python/courier.h"
-
-enum { SIGNAL_CHECK_NS = 100000000 };
 
 static int find_queue(PyObject *number, int64_t lowest, const gb_device *assumed, gb_queue *out) {
     int64_t handle = 0;
@@ -71,7 +68,6 @@ static int add_to_after(PyObject *object, gb_order *out) {
 }
 
 int gb_parse_after(PyObject *after, gb_order *out) {
-
     if (is_work(after) || !PyType_GetSlot(Py_TYPE(after), Py_tp_iter)) {
         return add_to_after(after, out);
     }
@@ -85,16 +81,11 @@ int gb_parse_after(PyObject *after, gb_order *out) {
 }
 
 int gb_py_wait(gb_work *work, int64_t deadline) {
-    while (!gb_work_is_done(work)) {
-        PyThreadState *thread = PyEval_SaveThread();
-        const bool done = gb_work_wait(work, gb_min(deadline, gb_now_ns() + SIGNAL_CHECK_NS));
-        PyEval_RestoreThread(thread);
-        if (!done && gb_now_ns() >= deadline) {
-            return 0;
-        }
-        if (!done && PyErr_CheckSignals() < 0) {
-            return -1;
-        }
+    if (!gb_work_is_done(work) && GB_WITHOUT_GIL(gb_work_await(work, deadline)) < 0) {
+        return -1;
+    }
+    if (!gb_work_is_done(work)) {
+        return 0;
     }
     gb_run_cleanups();
     return 1;

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpubuf._core import Buffer, Stream, copy, zeros
+from gpubuf._core import Buffer, copy, private_view, zeros
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -44,24 +44,21 @@ class Mailbox:
             spans[rank] = slice(first, end)
 
         self._packed, self._wire = _allocate(fields, end, cuda_aware)
-        # With no stream, a copy of memory that MPI has seen would wait for the interior's kernels.
-        self._stream = None if self._wire is self._packed else Stream(self._packed.device)
         self.pieces: list[list[tuple[Direction, Buffer]]] = [[] for _ in fields]
         for (index, side), start in starts.items():
             self.pieces[index].append((side, _piece(self._packed[start:], fields[index], side)))
-        # So would every request for a Buffer's host address, but not for an array's.
-        wire: Any = self._wire if self._wire.kind == "device" else np.asarray(self._wire)
+        wire: Any = self._wire if self._wire.kind == "device" else private_view(self._wire)
         self.messages = {rank: wire[span] for rank, span in spans.items()}
 
     def download(self) -> None:
         """Take what was written to the pieces to the messages."""
-        if self._stream:
-            copy(self._wire, self._packed, stream=self._stream)
+        if self._wire is not self._packed:
+            copy(self._wire, self._packed)
 
     def upload(self) -> None:
         """Take what was written to the messages to the pieces."""
-        if self._stream:
-            copy(self._packed, self._wire, stream=self._stream)
+        if self._wire is not self._packed:
+            copy(self._packed, self._wire)
 
 
 def _allocate(fields: Sequence[Field], nbytes: int, cuda_aware: bool) -> tuple[Buffer, Buffer]:

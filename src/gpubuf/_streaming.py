@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from gpubuf._core import Buffer, OutOfMemoryError, Stream, configure, copy, empty, zeros
+from gpubuf._core import Buffer, OutOfMemoryError, configure, copy, empty, private_view, zeros
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
@@ -41,11 +41,7 @@ def read_items(file: BinaryIO, buffer: Buffer, dtype: np.dtype[Any]) -> None:
     offsets = itertools.accumulate(sizes, initial=file.tell())
     reader_count = min(configure()["threads"], MAX_READERS, len(boxes))
     rooms = _allocate_rooms(reader_count, max(sizes), buffer)
-    # One host view for all, since a second one of pinned memory would wait for the GPU.
-    readers = [
-        partial(_read_chunk, file, dtype, room, room_bytes.data, _stream_for(room))
-        for room, room_bytes in zip(rooms, np.asarray(rooms), strict=True)
-    ]
+    readers = [partial(_read_chunk, file, dtype, room, private_view(room).data) for room in rooms]
     _share_out(list(map(_Chunk, boxes, offsets)), readers)
 
 
@@ -86,18 +82,8 @@ def _allocate_rooms(count: int, nbytes: int, destination: Buffer) -> Buffer:
     return empty((count, nbytes), np.uint8, kind="host")
 
 
-def _stream_for(room: Buffer) -> Stream | None:
-    """Pinned memory with a host view is exposed, so without a stream it waits for the whole GPU."""
-    return Stream(room.device) if room.kind == "pinned" else None
-
-
 def _read_chunk(
-    file: BinaryIO,
-    dtype: np.dtype[Any],
-    room: Buffer,
-    room_bytes: memoryview,
-    stream: Stream | None,
-    chunk: _Chunk,
+    file: BinaryIO, dtype: np.dtype[Any], room: Buffer, room_bytes: memoryview, chunk: _Chunk
 ) -> None:
     box, done = chunk.box, 0
     while done < box.nbytes:
@@ -105,7 +91,7 @@ def _read_chunk(
         if count == 0:
             raise ValueError("it was truncated while it was being read")
         done += count
-    copy(box, room[:done].view(dtype).reshape(box.shape), stream=stream)
+    copy(box, room[:done].view(dtype).reshape(box.shape))
 
 
 def _share_out(chunks: list[_Chunk], readers: Sequence[Callable[[_Chunk], None]]) -> None:

@@ -53,7 +53,7 @@ class HaloExchange:
             self._outbox = Mailbox(fields, neighbours, cuda_aware)
             self._inbox = Mailbox(fields, arriving, cuda_aware)
         self._requests: list[MPI.Request] = []
-        self._unpacking: list[tuple[Buffer, Buffer]] = []
+        self._unpacking: list[tuple[Buffer, Buffer]] | None = None  # once all is posted
 
     def start(self) -> None:
         """Send the borders as they are now. Until `wait`, leave the ghost cells alone."""
@@ -69,19 +69,22 @@ class HaloExchange:
             unpacking += [(ghosts[side], piece) for side, piece in incoming]
         copy_many(packing)
         self._outbox.download()
-        self._unpacking = unpacking
         _in_flight.add(self)
         for post, box in (self._comm.Irecv, self._inbox), (self._comm.Isend, self._outbox):
             self._requests += [post(data, rank, self._tag) for rank, data in box.messages.items()]
+        self._unpacking = unpacking
 
     def wait(self) -> None:
         """Receive the ghost cells, into the memory that the fields had at `start`."""
         if self not in _in_flight:
             raise RuntimeError("the exchange has not started: call start() first")
-        MPI.Request.Waitall(self._requests)
+        if self._unpacking is None:
+            raise RuntimeError("start() failed among its messages, so the exchange cannot go on")
+        while not MPI.Request.Testall(self._requests):
+            pass  # Waitall would spin as well, but deaf to Ctrl-C.
         self._inbox.upload()
         copy_many(self._unpacking)
-        self._requests, self._unpacking = [], []
+        self._requests, self._unpacking = [], None
         _in_flight.remove(self)
 
     def run(self) -> None:

@@ -17,6 +17,7 @@ COUNT, LENGTH = 300, 256
 @pytest.fixture(autouse=True)
 def enough_threads():
     gb.configure(threads=8)
+    gb.synchronize()  # Undoes the pins of earlier tests.
     yield
     gb.configure(threads=None)
 
@@ -81,3 +82,12 @@ def test_nothing_is_presumed_where_managed_memory_can_fault(
     """
     result = run_child(code, FAKE_CUDA_CONCURRENT_MANAGED_ACCESS=concurrent_access)
     assert int(result.stdout) == crossings
+
+
+@pytest.mark.backends("fake")
+def test_nothing_is_presumed_while_a_released_pin_could_be_undone():
+    values = random_array((COUNT, LENGTH), "i4")
+    gb.pin(values[170])
+    fake_driver.reset_counters()
+    assert_identical(gb.stack(list(values)), values)
+    assert fake_driver.moved_bytes("upload") < 2 * values.nbytes

@@ -156,10 +156,13 @@ def test_loading_does_not_wait_for_other_work(run_child, npy, values):
         _streaming.CHUNK_BYTES, _streaming.LEAST_BYTES_TO_PIN = 1000, 0
         gb.configure(threads=3)
         stream = gb.Stream()
-        gb.load({str(npy)!r})  # so that the next one finds its memory cached
-        gb.synchronize()
+        [gb.load({str(npy)!r}) for _ in range(2)]  # so that the next ones find memory cached
+        cached = gb.memory_stats("pinned").cached_bytes
         with stalled(stream) as stall:
-            print(gb.load({str(npy)!r})[-1, -1].item(), stall.is_over)
+            for _ in range(5):
+                loaded = gb.load({str(npy)!r})
+                assert gb.memory_stats("pinned").cached_bytes == cached
+            print(loaded[-1, -1].item(), stall.is_over)
     """)
     assert child.stdout.split() == [str(values[-1, -1]), "False"]
 

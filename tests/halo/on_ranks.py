@@ -93,7 +93,7 @@ class CudaAware(MPI.Cartcomm):
         arrived = np.empty(data.shape, data.dtype)
         receipt = super().Irecv(arrived, rank, tag)
 
-        def finish(_status):  # Waitall calls it.
+        def finish(_status):  # MPI calls it on completion.
             receipt.Wait()
             data[...] = arrived
 
@@ -228,6 +228,17 @@ def test_start_and_wait_take_turns(make_grid):
         exchange.start()
     exchange.wait()
     part.check()
+
+
+@several_ranks
+def test_a_start_that_failed_gives_no_old_ghosts():
+    grid = WORLD.Create_cart([WORLD.size], [True])
+    exchange = HaloExchange(grid, gb.Field(4, "f4"))
+    grid.Free()
+    with pytest.raises(MPI.Exception):
+        exchange.start()
+    with pytest.raises(RuntimeError, match="cannot go on"):
+        exchange.wait()
 
 
 def test_an_exchange_lives_until_its_wait_and_no_longer(make_grid):

@@ -1,0 +1,50 @@
+#include "core/interruption.h"
+
+#include "core/threads.h"
+
+#include <unistd.h>
+
+// A check can cost 5 ms, in which another thread has to give up the GIL.
+enum { CHECK_EVERY_NS = 40000000 };
+
+static _Thread_local gb_interrupter *current;
+static _Thread_local enum { UNKNOWN, MAIN, OTHER } role;
+
+// The thread that forks is the child's main one.
+static void forget_role(void) {
+    role = UNKNOWN;
+}
+GB_RESET_IN_EACH_PROCESS(forget_role)
+
+void gb_interrupter_install(gb_interrupter *self) {
+    self->outer = current;
+    current = self;
+}
+
+void gb_interrupter_remove(gb_interrupter *self) {
+    current = self->outer;
+}
+
+int64_t gb_interruption_due_ns(void) {
+    if (role == UNKNOWN) {
+        role = gettid() == getpid() ? MAIN : OTHER;
+    }
+    if (role != MAIN || !current || !current->wants_to_stop) {
+        return GB_NEVER;
+    }
+    if (current->due_ns == 0) {
+        current->due_ns = gb_now_ns() + CHECK_EVERY_NS;
+    }
+    return current->due_ns;
+}
+
+gb_status gb_check_interruption(void) {
+    if (gb_now_ns() < gb_interruption_due_ns()) {
+        return GB_OK;
+    }
+    gb_interrupter *self = current;
+    self->due_ns = 0;
+    GB_UNINTERRUPTED(); // for what the caller's code does outside calls of its own, such as
+                        // releases
+    return self->wants_to_stop(self->context) ? GB_INTERRUPTED : GB_OK;
+}

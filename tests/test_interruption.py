@@ -1,0 +1,172 @@
+"""Signals' handlers run during a long copy or wait, and Ctrl-C ends it."""
+
+import signal
+import time
+from contextlib import contextmanager
+
+import fake_driver
+import numpy as np
+import pytest
+from stalling import stalled
+from support import GiB, MiB, assert_identical, random_array
+
+import gpubuf as gb
+
+PROMISED_SECONDS = 0.1
+# A loaded machine can delay any one attempt.
+ATTEMPTS = 5
+with_a_driver = pytest.mark.backends("fake", "gpu")
+
+
+@contextmanager
+def alarm(handler, seconds=0.005):
+    previous = signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+def seconds_to_interrupt(call, after):
+    """Python gives Ctrl-C no other treatment than this handler."""
+    start = time.perf_counter()
+    with pytest.raises(KeyboardInterrupt), alarm(signal.default_int_handler, after):
+        call()
+    return time.perf_counter() - start - after
+
+
+def check_prompt(call, after=0.005):
+    assert any(seconds_to_interrupt(call, after) < PROMISED_SECONDS for _ in range(ATTEMPTS))
+
+
+@pytest.fixture
+def one_thread():
+    gb.configure(threads=1)
+    yield
+    gb.configure(threads=None)
+
+
+def long_copy_into(kind):
+    """Half a GiB of bytes that each lie in another cache line, from far less memory."""
+    src = np.lib.stride_tricks.as_strided(np.zeros(2 * MiB, "u1"), (2**15, 2**14), (32, 64))
+    dst = gb.empty(src.shape, "u1", kind=kind)
+    return lambda: gb.copy(dst, src)
+
+
+def long_upload():
+    return long_copy_into("device")
+
+
+def long_host_copy():
+    return long_copy_into("host")
+
+
+def long_download():
+    src = gb.empty(GiB // 8, "f2")
+    return lambda: src.to_numpy(dtype="c16")
+
+
+def long_conversion_by_numpy():
+    text, dst = np.full(8 * MiB, b"7"), gb.empty(8 * MiB, "u1")
+    return lambda: gb.copy(dst, text, casting="unsafe")
+
+
+def long_list():
+    pairs = [(gb.empty(64 * 1024, "u1", kind="host"), np.zeros(64 * 1024, "f2"))] * 20_000
+    return lambda: gb.copy_many(pairs, casting="unsafe")
+
+
+@pytest.mark.parametrize(
+    "prepare", [long_upload, long_host_copy, long_download, long_conversion_by_numpy, long_list]
+)
+def test_a_long_copy_is_interrupted(one_thread, prepare):
+    call = prepare()
+    gb.from_numpy(np.zeros((64, 64))[:, ::2].T)  # Starts all that a first copy does.
+    check_prompt(call, after=0.05)
+    values = random_array(3 * MiB, "u1")
+    assert_identical(gb.from_numpy(values), values)
+
+
+@pytest.mark.backends("gpu")
+def test_a_long_transfer_from_pinned_memory_is_interrupted():
+    row, dst = gb.empty(64 * MiB, "u1"), gb.empty((160, 64 * MiB), "u1", kind="pinned")
+    check_prompt(lambda: gb.copy(dst, row))
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.parametrize(("dst_place", "src_place"), [("pinned", 0), (1, 0), (0, "pinned")])
+def test_the_copy_engine_gets_at_most_a_gib_at_a_time(dst_place, src_place):
+    def allocate(place):
+        where = {"kind": place} if place == "pinned" else {"device": place}
+        return gb.empty(GiB + MiB, "u1", **where)
+
+    dst, src = allocate(dst_place), allocate(src_place)
+    marks = random_array(1025, "u1")
+    src[::MiB] = marks
+    fake_driver.reset_counters()
+    gb.copy(dst, src)
+    assert fake_driver.calls("cuStreamSynchronize") == 2
+    assert_identical(dst[::MiB], marks)
+
+
+WAITS = {
+    "its own work": lambda buffer, stream: buffer.to_numpy(),
+    "a host view": lambda buffer, stream: np.asarray(buffer),
+    "a copy by NumPy": lambda buffer, stream: np.array(buffer),
+    "a memoryview": lambda buffer, stream: memoryview(buffer),
+    "an address": lambda buffer, stream: buffer.ptr,
+    "a stream": lambda buffer, stream: stream.synchronize(),
+    "a staged copy on it": lambda buffer, stream: gb.from_numpy(np.ones(99), stream=stream),
+    "an event": lambda buffer, stream: stream.record().synchronize(),
+    "a future": lambda buffer, stream: gb.copy_async(np.empty(9), buffer).result(),
+    "everything": lambda buffer, stream: gb.synchronize(),
+}
+
+
+@with_a_driver
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_a_wait_is_interrupted_and_the_work_goes_on(wait):
+    buffer, stream = gb.zeros(9, kind="managed"), gb.Stream()
+    wait(buffer, stream)
+    with stalled(stream):
+        buffer.fill(5, stream=stream)
+        check_prompt(lambda: wait(buffer, stream))
+    assert_identical(buffer, np.full(9, 5.0))
+
+
+@with_a_driver
+@pytest.mark.parametrize("wait", [gb.Buffer.to_numpy, lambda _: gb.trim()], ids=["copy", "trim"])
+def test_a_wait_for_foreign_work_is_interrupted(wait):
+    exposed, released = gb.full(9, 5), gb.empty(9)
+    assert exposed.ptr != released.ptr
+    with stalled(gb.Stream()):
+        del released
+        check_prompt(lambda: wait(exposed))
+    assert_identical(exposed, np.full(9, 5))
+
+
+@pytest.mark.parametrize("direction", ["upload", "download", "host", "batch"])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_handler_that_returns_may_use_gpubuf_and_the_copy_is_whole(direction, threads):
+    values = random_array((256, MiB), "u1")
+    # The host takes long over these, and the GPU does not.
+    array = np.zeros((*values.shape, 2), "u1")[..., ::-1, 1]
+    buffer = gb.zeros(values.shape, "u1", kind="host" if direction == "host" else "device")
+    dst, src = (array, buffer) if direction == "download" else (buffer, array)
+    gb.copy(src, values)
+    progress = []
+
+    def handler(*_):
+        progress.append(bool(gb.wrap(dst)[-1, :64].to_numpy().any()))
+        gb.configure(staging_bytes=(32 + len(progress)) * MiB)  # Waits for all who hold staging.
+
+    gb.configure(threads=threads)
+    try:
+        with alarm(handler):
+            gb.copy_many(zip(dst, src, strict=True) if direction == "batch" else [(dst, src)])
+    finally:
+        gb.configure(threads=None, staging_bytes=None)
+    assert progress == [False]
+    assert_identical(dst, values)
