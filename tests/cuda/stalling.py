@@ -37,7 +37,7 @@ with_own_queues = pytest.mark.isolated
 _SEMAPHORE_WORDS, _MAX_STALLS = 8, 2**14
 _SIGEV_THREAD, _CLOCK_MONOTONIC, _AT_LEAST = 2, 1, 0
 _libc, _librt = ctypes.CDLL(None), ctypes.CDLL("librt.so.1")
-_stall_numbers = itertools.count()
+_stall_numbers = itertools.cycle(range(_MAX_STALLS))  # one that old is long over
 
 
 class _Sigevent(ctypes.Structure):
@@ -53,7 +53,6 @@ class _Sigevent(ctypes.Structure):
 @cache
 def _semaphores():
     words = foreign.permanent_pinned_bytes(_MAX_STALLS * _SEMAPHORE_WORDS * 4).view("u4")
-    words[:] = 0
     return words.reshape(_MAX_STALLS, _SEMAPHORE_WORDS)
 
 
@@ -76,6 +75,7 @@ class Stall:
 
     def __init__(self):
         self._semaphore = _semaphores()[next(_stall_numbers)]
+        self._semaphore[:] = 0
         self._timer = ctypes.c_void_p()
         self._release_requested = False
         self._expired = False
