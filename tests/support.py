@@ -15,6 +15,8 @@ import gpubuf as gb
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 # How long a test waits for what has to happen soon, even on a busy machine.
 PATIENCE_SECONDS = 30
+# Whether the tests that repeat something, to catch a rare fault, do so at full length.
+AT_LENGTH = os.environ.get("GPUBUF_LONG_TESTS") == "1"
 
 HOST_VISIBLE_KINDS = ("pinned", "mapped", "managed", "host")
 # Where an operand can live: in a Buffer of some kind, or in an ordinary NumPy array.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from offers import DLPackOf
 from support import MiB, assert_identical, random_array
 
 import gpubuf as gb
@@ -184,6 +185,7 @@ def test_empty_and_zero_dimensional_buffers(kind, shape, pitched):
     assert_identical(buffer.copy(), np.full(shape, 4, "f4"))
     with buffer.map() as mapped:
         assert_identical(mapped, np.full(shape, 4, "f4"))
+    assert_identical(gb.from_dlpack(DLPackOf(buffer)), np.full(shape, 4, "f4"))
     if kind != "device":
         assert memoryview(buffer).shape == shape
 

@@ -168,6 +168,7 @@ def read_only(array):
     [
         pytest.param(read_only(np.array([10, 20, 30], "u1")), id="array"),
         pytest.param(np.broadcast_to(np.array([10, 20, 30], "u1"), (5, 3)), id="broadcast"),
+        pytest.param(np.broadcast_to(np.array([10, 20, 30], "u1"), (3, 3)).T, id="transposed"),
         pytest.param(bytes([10, 20, 30]), id="bytes"),
         pytest.param(memoryview(bytearray([10, 20, 30])).toreadonly(), id="memoryview"),
     ],

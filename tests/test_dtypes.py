@@ -158,6 +158,9 @@ def test_a_requested_byte_order_is_kept(kind):
     assert buffer.dtype == ">u4"
     assert_identical(buffer.view("u1"), bytes_of(np.array([1, 256, 65536], ">u4")))
     assert_identical(buffer.to_numpy(np.empty(3, "<u4")), np.array([1, 256, 65536], "<u4"))
+    native = gb.empty(3, "<u4", kind=kind)
+    gb.copy(native, buffer)
+    assert_identical(native, np.array([1, 256, 65536], "<u4"))
 
 
 VARIABLE_WIDTH = [np.dtype("O"), np.dtype("i4,O"), np.dtype(("O", 2)), np.dtypes.StringDType()]

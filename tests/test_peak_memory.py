@@ -1,4 +1,4 @@
-"""A huge copy needs no temporary of its own size, on the host or on the device."""
+"""Neither a huge copy nor a long series of them takes memory in proportion to its size."""
 
 import ctypes
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import GiB, MiB, assert_identical
+from support import AT_LENGTH, GiB, MiB, assert_identical
 
 import gpubuf as gb
 
@@ -60,3 +60,14 @@ def test_a_strided_converting_upload_of_4_gib(run_child, capsys):
     with capsys.disabled():
         print(f"\nA 4 GiB upload took {host:.1f} MiB on the host and {device:.1f} on the device")
     assert host + device <= 128
+
+
+def test_back_to_back_uploads_take_no_more_host_memory_than_the_first():
+    array = np.ones(200 * MiB, "u1")
+    buffer, stream = gb.from_numpy(array), gb.Stream()
+    before = host_bytes("VmRSS")
+    for number in range(500 if AT_LENGTH else 10):
+        array[-1] = number % 256
+        gb.copy(buffer, array, stream=stream if number % 2 else None)
+        assert host_bytes("VmRSS") - before <= 16 * MiB
+    assert_identical(buffer[-MiB:], array[-MiB:])

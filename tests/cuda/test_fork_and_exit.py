@@ -9,7 +9,7 @@ import pytest
 from accesses import KINDS, start_copy
 from forking import run_forked
 from stalling import stalled
-from support import MiB, assert_identical, random_array
+from support import AT_LENGTH, MiB, assert_identical, random_array
 
 import gpubuf as gb
 
@@ -114,6 +114,41 @@ def test_a_forked_child_exits_normally(run_child):
     assert (result.stdout.split(), result.stderr) == (["0", f"{2**20}.0"], "")
 
 
+@pytest.mark.backends("fake")
+def test_a_child_forked_while_another_thread_copies_exits_normally(run_child):
+    code = """
+        import os, signal, sys, threading, warnings
+        import numpy as np
+        import gpubuf as gb
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+        values = np.arange(2**21)
+        buffer, stop = gb.from_numpy(values), threading.Event()
+
+        def keep_copying():
+            while not stop.is_set():
+                gb.copy_async(buffer, buffer.to_numpy()).result()
+
+        thread = threading.Thread(target=keep_copying)
+        thread.start()
+        for _ in range(5):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                try:
+                    gb.empty(3)
+                except gb.DeviceError as error:
+                    del buffer
+                    sys.exit("fork" not in str(error))
+                sys.exit("the child was given the GPU")
+            print(os.waitpid(child, 0)[1], flush=True)
+        stop.set()
+        thread.join()
+        print((buffer.to_numpy() == values).all())
+    """
+    result = run_child(code)
+    assert (result.stdout.split(), result.stderr) == (["0"] * 5 + ["True"], "")
+
+
 @pytest.mark.parametrize("items", [2**16, 2**19, 2**22])
 def test_exit_with_live_buffers_and_a_thread_in_the_middle_of_a_copy(run_child, items):
     code = f"""
@@ -159,6 +194,35 @@ def test_exit_with_copies_pending_on_a_stalled_stream(run_child, tmp_path, how):
     """
     assert run_child(code).stderr == ""
     assert (np.fromfile(tmp_path / "out", "u1") == 7).all()
+
+
+def test_exit_with_everything_at_once(backend, run_child):
+    code = f"""
+        import threading
+        import numpy as np
+        from stalling import stall_stream
+        import gpubuf as gb
+
+        in_globals = [gb.zeros(2**16, kind=kind) for kind in {KINDS}]
+        cycle = [gb.zeros(2**16, kind=kind) for kind in {KINDS}]
+        cycle.append(cycle)
+        del cycle
+        capsule = gb.zeros(3).__dlpack__()
+        copying = threading.Event()
+
+        def copy_for_ever(values):
+            while True:
+                gb.from_numpy(values).to_numpy(values)
+                copying.set()
+
+        threading.Thread(target=copy_for_ever, args=[np.ones(2**20)], daemon=True).start()
+        copying.wait()
+        stream = gb.Stream()
+        stall_stream(stream).release_after(0.2)
+        pending = gb.copy_async(in_globals[0], in_globals[1], stream=stream)
+    """
+    for _ in range(100 if AT_LENGTH else 1 if backend == "gpu" else 3):
+        assert run_child(code).stderr == ""
 
 
 def refuses_what_the_parent_is_writing(dst, src):

@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import queue
 import threading
 import time
 import weakref
@@ -20,8 +21,9 @@ from accesses import (
     each_pending,
     start_copy,
 )
+from holdings import held_after_trim, is_live
 from stalling import A_MOMENT, delayed, stalled, warm_up, with_own_queues
-from support import PATIENCE_SECONDS, KiB, MiB, assert_identical, random_array
+from support import AT_LENGTH, PATIENCE_SECONDS, KiB, MiB, assert_identical, random_array
 
 import gpubuf as gb
 
@@ -122,18 +124,22 @@ def test_operands_are_let_go_though_nobody_waits(call):
 
 
 @pytest.mark.parametrize("owner", ["gpubuf", "foreign"])
-def test_a_buffer_outlives_the_stream_that_made_it(owner):
+def test_a_buffer_outlives_the_stream_that_made_it(backend, owner):
+    warm_up()
+    before = backend == "fake" and held_after_trim()
     stream = gb.Stream() if owner == "gpubuf" else foreign.Stream()
     with delayed(stream):
         pass
-    buffer = gb.full(SIZE, 7, "u1", stream=stream)
+    buffer = gb.full(SIZE, 7, "u1", stream=stream, label="orphan")
     if owner == "foreign":
         stream.destroy()
     del stream
     successors = [gb.Stream() for _ in range(100)]
     assert (buffer.copy(stream=successors[0]).to_numpy() == 7).all()
     del buffer
-    gb.trim()
+    gb.synchronize()
+    assert not is_live("orphan")
+    assert before == (backend == "fake" and held_after_trim())
 
 
 @each_how
@@ -222,9 +228,24 @@ def test_synchronize_reclaims_exposed_memory(kind):
 
 @pytest.mark.isolated
 def test_threads_churn_while_another_library_queues_python_callbacks():
-    faulthandler.dump_traceback_later(60, exit=True)
-    stream, stop, beats = foreign.Stream(), threading.Event(), []
-    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(beats.append)
+    """Each callback holds its stream until a Python thread's next heartbeat.
+
+    So a call that kept the GIL while it waited for that stream would stop the heart for good.
+    """
+    seconds = 30 if AT_LENGTH else 0.5
+    faulthandler.dump_traceback_later(seconds + 60, exit=True)
+    stream, stop, beat = foreign.Stream(), threading.Event(), threading.Event()
+    answers = queue.SimpleQueue()
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def callback(_):
+        beat.clear()
+        answers.put(beat.wait(PATIENCE_SECONDS))
+
+    def heart():
+        while True:
+            beat.set()
+            time.sleep(0.001)
 
     def churn(number):
         values = np.full(SIZE << number, number, "u1")
@@ -238,12 +259,16 @@ def test_threads_churn_while_another_library_queues_python_callbacks():
             if number == 0:
                 gb.trim()
 
+    warm_up()
+    threading.Thread(target=heart, daemon=True).start()
     with ThreadPoolExecutor(8) as threads:
         churning = threads.map(churn, range(8))
-        for _ in range(200):
+        deadline, queued = time.monotonic() + seconds, 0
+        while time.monotonic() < deadline:
             stream.command("cuLaunchHostFunc", callback, None)
-            time.sleep(0.002)
+            queued += 1
+            time.sleep(0.004)
         stop.set()
     list(churning)
     stream.wait()
-    assert len(beats) == 200
+    assert [answers.get_nowait() for _ in range(queued)] == [True] * queued
