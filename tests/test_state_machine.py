@@ -353,11 +353,12 @@ class Program(RuleBasedStateMachine):
         gb.copy_async(seen, array.actual, stream=stream, after=foreign_work_on([array], stream))
         self.reads.append((seen.to_numpy, array.model.copy()))
 
-    @precondition(lambda self: self.reads)
+    # No precondition, since what is drawn must not depend on timing, as the end of a pin does.
     @rule()
     def finish_a_read(self):
-        finish, expected = self.reads.pop(0)
-        assert_identical(finish(), expected, "in a read that was left pending")
+        if self.reads:
+            finish, expected = self.reads.pop(0)
+            assert_identical(finish(), expected, "in a read that was left pending")
 
     @rule(array=arrays, with_its_aliases=st.booleans(), then_trim=seldom)
     def drop(self, array, with_its_aliases, then_trim):
