@@ -78,7 +78,7 @@ static PyObject *allocations(PyObject *module, GB_CALL_PARAMETERS) {
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         (gb_is_given(given.named[0]) &&
          (kind = gb_parse_choice(given.named[0], "kind", gb_kind_names, GB_KIND_COUNT)) < 0) ||
-        (gb_is_given(given.named[1]) && !(device = gb_parse_device(given.named[1])))) {
+        gb_parse_optional_device(given.named[1], &device) < 0) {
         return NULL;
     }
     return list_records(kind == GB_KIND_COUNT ? ALL_KINDS : 1U << kind, device, false);

@@ -177,6 +177,10 @@ const gb_device *gb_parse_device(PyObject *object) {
     return found ? device : NULL;
 }
 
+int gb_parse_optional_device(PyObject *object, const gb_device **out) {
+    return gb_is_given(object) && !(*out = gb_parse_device(object)) ? -1 : 0;
+}
+
 const gb_device *gb_parse_device_or_default(PyObject *object) {
     if (gb_is_given(object)) {
         return gb_parse_device(object);

@@ -42,4 +42,6 @@ int gb_check_ndim(int ndim);
 // Returns the axis, counted from the first.
 int gb_check_axis(int64_t axis, int ndim, const char *name);
 const gb_device *gb_parse_device(PyObject *);
+// Leaves `out` alone if none is given.
+int gb_parse_optional_device(PyObject *, const gb_device **out);
 const gb_device *gb_parse_device_or_default(PyObject *);

@@ -14,7 +14,7 @@ PyObject *gb_buffer_array_interface(gb_buffer *self) {
     GB_OWNED PyObject *typestr = PyObject_GetAttrString((PyObject *)self->dtype, "str");
     GB_OWNED PyObject *descr =
         typestr ? PyObject_GetAttrString((PyObject *)self->dtype, "descr") : NULL;
-    if (!descr || gb_buffer_lend_address(self, &gb_default_order) < 0) {
+    if (!descr || gb_buffer_lend_address(self, !self->readonly, &gb_default_order) < 0) {
         return NULL;
     }
     const unsigned long long address = gb_layout_size(&layout) > 0 ? gb_buffer_ptr(self) : 0;
@@ -111,8 +111,10 @@ int gb_import_array_interface(PyObject *object, bool with_its_stream, gb_buffer 
     }
     PyObject *stream = with_its_stream ? PyDict_GetItemString(entries, "stream") : NULL;
     gb_foreign *memory = (gb_foreign *)buffer->allocation;
+    int64_t number = 0;
     if (gb_is_given(stream) &&
-        gb_parse_stream_number(stream, memory->allocation.device, &memory->home) < 0) {
+        (gb_parse_integer(stream, "stream", &number) < 0 ||
+         gb_find_numbered_stream(number, memory->allocation.device, &memory->home) < 0)) {
         return -1;
     }
     // On another thread, that number is another stream.

@@ -44,7 +44,7 @@ static pitches pitches_of(const gb_buffer *self) {
 }
 
 static PyObject *lend_ptr(const gb_buffer *self, const gb_order *order) {
-    return gb_buffer_lend_address(self, order) < 0
+    return gb_buffer_lend_address(self, !self->readonly, order) < 0
                ? NULL
                : PyLong_FromUnsignedLongLong(gb_buffer_ptr(self));
 }

@@ -22,7 +22,8 @@ PyObject *gb_buffer_box(gb_buffer *self) {
         return PyErr_Format(PyExc_ValueError, "a box has at most %d axes, but the Buffer has %d",
                             GPUBUF_BOX_AXES, layout.ndim);
     }
-    PyArray_Descr *dtype = gb_buffer_lend_address(self, &gb_default_order) < 0 ? NULL : box_dtype();
+    PyArray_Descr *dtype =
+        gb_buffer_lend_address(self, !self->readonly, &gb_default_order) < 0 ? NULL : box_dtype();
     PyObject *record = dtype ? gb_new_array(0, NULL, dtype) : NULL;
     if (record) {
         gpubuf_box *box = PyArray_DATA((PyArrayObject *)record);

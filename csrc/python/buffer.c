@@ -31,11 +31,10 @@ int gb_buffer_lend_to_host(const gb_buffer *buffer, bool writes) {
                : GB_WITHOUT_GIL(gb_lend_to_host(gb_buffer_access(buffer, writes)));
 }
 
-int gb_buffer_lend_address(const gb_buffer *buffer, const gb_order *order) {
+int gb_buffer_lend_address(const gb_buffer *buffer, bool writes, const gb_order *order) {
     return gb_try_to_lend(buffer->allocation, false)
                ? 0
-               : GB_WITHOUT_GIL(
-                     gb_lend_address(gb_buffer_access(buffer, !buffer->readonly), order));
+               : GB_WITHOUT_GIL(gb_lend_address(gb_buffer_access(buffer, writes), order));
 }
 
 static void free_surplus(void) {

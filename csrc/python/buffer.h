@@ -55,7 +55,7 @@ gb_access gb_buffer_access(const gb_buffer *, bool writes);
 
 // Call one of these before a Buffer's address leaves gpubuf.
 int gb_buffer_lend_to_host(const gb_buffer *, bool writes);
-int gb_buffer_lend_address(const gb_buffer *, const gb_order *);
+int gb_buffer_lend_address(const gb_buffer *, bool writes, const gb_order *);
 
 // A Buffer with no memory yet.
 gb_buffer *gb_buffer_create(int ndim, const int64_t *shape, const int64_t *strides,

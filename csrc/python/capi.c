@@ -101,10 +101,8 @@ static int view(PyObject *array, int access, void *stream, gpubuf_view *out) {
     }
     gb_order order = {0};
     GB_OWNED PyObject *handle = stream_to_python(user == GPUBUF_KERNEL ? stream : GPUBUF_NO_STREAM);
-    GB_OWNED PyObject *operand = !handle || gb_parse_stream(handle, &order) < 0
-                                     ? NULL
-                                     : gb_as_shared(array, "array", &order, GB_TO_KEEP);
-    GB_OWNED gb_buffer *buffer = operand ? gb_buffer_of(operand) : NULL;
+    GB_OWNED gb_buffer *buffer =
+        !handle || gb_parse_stream(handle, &order) < 0 ? NULL : gb_wrap(array, "array", &order);
     if (!buffer || check_access(buffer, access) < 0) {
         return -1;
     }
@@ -113,7 +111,7 @@ static int view(PyObject *array, int access, void *stream, gpubuf_view *out) {
         return gb_buffer_lend_to_host(buffer, writes) < 0 ? -1
                                                           : describe(buffer, buffer->address, out);
     }
-    return GB_WITHOUT_GIL(gb_lend_address(gb_buffer_access(buffer, writes), &order)) < 0
+    return gb_buffer_lend_address(buffer, writes, &order) < 0
                ? -1
                : describe(buffer, gb_buffer_ptr(buffer), out);
 }

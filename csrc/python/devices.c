@@ -53,10 +53,9 @@ static PyObject *devices(PyObject *module, PyObject *unused) {
 static int parse_device_call(const gb_signature *signature, GB_CALL_PARAMETERS,
                              const gb_device **out) {
     gb_arguments given;
-    return gb_parse(signature, args, nargs, kwnames, &given) < 0 ||
-                   (gb_is_given(given.named[0]) && !(*out = gb_parse_device(given.named[0])))
+    return gb_parse(signature, args, nargs, kwnames, &given) < 0
                ? -1
-               : 0;
+               : gb_parse_optional_device(given.named[0], out);
 }
 
 static PyObject *set_device(PyObject *module, GB_CALL_PARAMETERS) {

@@ -108,9 +108,8 @@ static int parse_stream(PyObject *stream, request *out) {
     if (out->unordered || (!gb_is_given(stream) && !out->gpu)) {
         return 0;
     }
-    GB_OWNED PyObject *handle = PyLong_FromLongLong(number);
     out->order.has_stream = !is_the_cpu(out->target);
-    return handle ? gb_parse_stream_number(handle, out->gpu, &out->order.stream) : -1;
+    return gb_find_numbered_stream(number, out->gpu, &out->order.stream);
 }
 
 static int parse_request(const gb_buffer *self, GB_CALL_PARAMETERS, request *out) {
@@ -139,7 +138,8 @@ static gb_buffer *copy_for(gb_buffer *self, const request *wanted) {
 
 static int check_expressible(const gb_buffer *self, bool versioned) {
     const gb_layout layout = gb_buffer_layout(self);
-    for (int axis = 0; axis < layout.ndim && gb_layout_size(&layout) > 0; axis++) {
+    const bool empty = gb_layout_size(&layout) == 0;
+    for (int axis = 0; axis < layout.ndim && !empty; axis++) {
         // DLPack allows negative strides, but PyTorch aborts the process on one.
         const int64_t stride = layout.strides[axis];
         if (layout.shape[axis] > 1 && (stride < 0 || stride % layout.itemsize != 0)) {
@@ -163,7 +163,7 @@ static int lend(const gb_buffer *self, const request *wanted) {
         gb_expose(self->allocation);
         return 0;
     }
-    return wanted->order.has_stream ? gb_buffer_lend_address(self, &wanted->order)
+    return wanted->order.has_stream ? gb_buffer_lend_address(self, !self->readonly, &wanted->order)
                                     : gb_buffer_lend_to_host(self, !self->readonly);
 }
 

@@ -151,18 +151,28 @@ PyObject *gb_buffer_complex(gb_buffer *self, PyObject *unused) {
     return convert_only_item(self, &PyComplex_Type);
 }
 
-static PyObject *private_view(PyObject *module, PyObject *object) {
+static PyObject *wait_to_access(PyObject *module, PyObject *object) {
     (void)module;
+    const gb_buffer *buffer = (gb_buffer *)object;
+    return gb_require_buffer(object) < 0 ||
+                   GB_WITHOUT_GIL(gb_wait_to_access(gb_buffer_access(buffer, !buffer->readonly))) <
+                       0
+               ? NULL
+               : Py_NewRef(Py_None);
+}
+
+static PyObject *private_view(PyObject *module, PyObject *object) {
     gb_buffer *buffer = (gb_buffer *)object;
-    if (gb_require_buffer(object) < 0 ||
-        gb_require_kind(buffer, "private_view", GB_PINNED, GB_HOST) < 0 ||
-        GB_WITHOUT_GIL(gb_wait_to_access(gb_buffer_access(buffer, !buffer->readonly))) < 0) {
-        return NULL;
-    }
-    return gb_buffer_as_array(buffer, !buffer->readonly);
+    GB_OWNED PyObject *waited = wait_to_access(module, object);
+    return !waited || gb_require_kind(buffer, "private_view", GB_PINNED, GB_HOST) < 0
+               ? NULL
+               : gb_buffer_as_array(buffer, !buffer->readonly);
 }
 
 PyMethodDef gb_host_access_functions[] = {
+    {"wait_to_access", wait_to_access, METH_O,
+     "wait_to_access(buffer, /)\n--\n\nWait as a call with no stream would, without exposing the "
+     "memory."},
     {"private_view", private_view, METH_O,
      "private_view(buffer, /)\n--\n\nA NumPy view that no GPU will be given, and that therefore "
      "does not expose the memory."},

@@ -10,7 +10,8 @@ static const gb_device *prepare_hint(gb_buffer *self, const char *call, PyObject
         return NULL;
     }
     *out_span = gb_buffer_access(self, false).range;
-    return gb_is_given(device) ? gb_parse_device(device) : self->allocation->device;
+    const gb_device *about = self->allocation->device;
+    return gb_parse_optional_device(device, &about) < 0 ? NULL : about;
 }
 
 static gb_status prefetch(gb_allocation *allocation, gb_range span, const gb_device *to) {

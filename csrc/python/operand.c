@@ -76,6 +76,11 @@ PyObject *gb_as_shared(PyObject *object, const char *name, const gb_order *order
     return operand;
 }
 
+gb_buffer *gb_wrap(PyObject *object, const char *name, const gb_order *order) {
+    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_KEEP);
+    return operand ? gb_buffer_of(operand) : NULL;
+}
+
 PyObject *gb_as_destination(PyObject *object, const char *name, const gb_order *order) {
     GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_WRITE);
     if (!operand) {

@@ -10,6 +10,8 @@
 PyObject *gb_as_shared(PyObject *, const char *name, const gb_order *, gb_import_purpose);
 // The same, and it can be written to.
 PyObject *gb_as_destination(PyObject *, const char *name, const gb_order *);
+// Its own memory, as a Buffer that may outlast the call.
+gb_buffer *gb_wrap(PyObject *, const char *name, const gb_order *);
 
 // What numpy.asarray would make of the object. `dtype` may be NULL, and only applies to Python
 // values: arrays keep their own, for the copy to convert.

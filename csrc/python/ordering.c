@@ -3,26 +3,22 @@
 #include "python/arguments.h"
 #include "python/courier.h"
 
-static int find_queue(PyObject *number, int64_t lowest, const gb_device *assumed, gb_queue *out) {
-    int64_t handle = 0;
-    if (gb_parse_integer(number, "stream", &handle) < 0) {
-        return -1;
-    }
+static int find_queue(int64_t handle, int64_t lowest, const gb_device *assumed, gb_queue *out) {
     if (handle < lowest) {
         PyErr_Format(PyExc_ValueError,
                      "stream must be 1 for the legacy default stream, 2 for the per-thread one, or "
-                     "a handle, not %R",
-                     number);
+                     "a handle, not %lld",
+                     (long long)handle);
         return -1;
     }
     return GB_WITHOUT_GIL(gb_queue_find((gb_stream)handle, assumed, out));
 }
 
-int gb_parse_stream_number(PyObject *number, const gb_device *assumed, gb_queue *out) {
+int gb_find_numbered_stream(int64_t number, const gb_device *assumed, gb_queue *out) {
     return find_queue(number, GB_LEGACY_STREAM, assumed, out);
 }
 
-static int ask_for_handle(PyObject *stream, gb_queue *out) {
+static int ask_for_handle(PyObject *stream, int64_t *out) {
     GB_OWNED PyObject *method = NULL;
     if (gb_py_find_attribute(stream, GB_NAME("__cuda_stream__"), &method) == 0) {
         return gb_py_wrong_type(
@@ -39,7 +35,8 @@ static int ask_for_handle(PyObject *stream, gb_queue *out) {
                      answer);
         return -1;
     }
-    return find_queue(PyTuple_GetItem(answer, 1), GB_NULL_STREAM, NULL, out);
+    *out = version_and_handle[1];
+    return 0;
 }
 
 int gb_parse_stream(PyObject *stream, gb_order *out) {
@@ -51,8 +48,10 @@ int gb_parse_stream(PyObject *stream, gb_order *out) {
         out->stream = ((gb_stream_object *)stream)->queue;
         return GB_WITHOUT_GIL(gb_queue_check(out->stream));
     }
-    return PyIndex_Check(stream) ? find_queue(stream, GB_NULL_STREAM, NULL, &out->stream)
-                                 : ask_for_handle(stream, &out->stream);
+    int64_t handle = 0;
+    const int parsed = PyIndex_Check(stream) ? gb_parse_integer(stream, "stream", &handle)
+                                             : ask_for_handle(stream, &handle);
+    return parsed < 0 ? -1 : find_queue(handle, GB_NULL_STREAM, NULL, &out->stream);
 }
 
 static bool is_work(PyObject *object) {

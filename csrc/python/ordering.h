@@ -27,7 +27,7 @@ int gb_parse_after(PyObject *, gb_order *out);
 
 // A stream as DLPack and the array interface number them, where 0 is not allowed. `assumed` is as
 // in gb_queue_find.
-int gb_parse_stream_number(PyObject *, const gb_device *assumed, gb_queue *out);
+int gb_find_numbered_stream(int64_t number, const gb_device *assumed, gb_queue *out);
 
 // Returns whether the work was done by the deadline. A signal's handler can end the wait.
 int gb_py_wait(gb_work *, int64_t deadline);

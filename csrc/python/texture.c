@@ -35,7 +35,7 @@ PyObject *gb_buffer_texture(gb_buffer *self, PyObject *unused) {
 static PyObject *get_handle(PyObject *object, void *closure) {
     (void)closure;
     const texture_object *self = (texture_object *)object;
-    return gb_buffer_lend_address(self->buffer, &gb_default_order) < 0
+    return gb_buffer_lend_address(self->buffer, !self->buffer->readonly, &gb_default_order) < 0
                ? NULL
                : PyLong_FromUnsignedLongLong(self->texture->handle);
 }

@@ -8,11 +8,6 @@
 #include "python/ordering.h"
 #include "python/placement.h"
 
-static gb_buffer *wrap_object(PyObject *object, const char *name, const gb_order *order) {
-    GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_KEEP);
-    return operand ? gb_buffer_of(operand) : NULL;
-}
-
 static PyObject *wrap(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"wrap", {"obj", "stream"}, 1, 1, false};
@@ -22,7 +17,7 @@ static PyObject *wrap(PyObject *module, GB_CALL_PARAMETERS) {
         gb_parse_stream(given.named[1], &order) < 0) {
         return NULL;
     }
-    return (PyObject *)wrap_object(given.named[0], "obj", &order);
+    return (PyObject *)gb_wrap(given.named[0], "obj", &order);
 }
 
 static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
@@ -36,7 +31,7 @@ static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
         return NULL;
     }
     GB_OWNED PyObject *method = PyObject_GetAttrString(given.named[0], "__dlpack__");
-    GB_OWNED gb_buffer *buffer = method ? wrap_object(given.named[0], "x", &order) : NULL;
+    GB_OWNED gb_buffer *buffer = method ? gb_wrap(given.named[0], "x", &order) : NULL;
     if (!buffer) {
         return NULL;
     }

@@ -16,6 +16,7 @@ from gpubuf._core import (
     full,
     placement_of,
     synchronize,
+    wait_to_access,
     wrap,
     zeros,
 )
@@ -186,7 +187,7 @@ class Vector(PickledByValue):
     def _grown(self, capacity: int) -> Buffer:
         """A larger copy of the storage."""
         if count_references(self._storage) > 1:
-            copy(self._storage, self._storage)  # Moves nothing, but waits for pending copies.
+            wait_to_access(self._storage)  # Pending copies hold it too.
         if count_references(self._storage) > 1:
             synchronize()  # Released textures and exports hold it only until then.
         if count_references(self._storage) > 1:
