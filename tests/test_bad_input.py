@@ -75,6 +75,8 @@ def test_bad_shape(make, shape, error, named):
         ({"align_offset": -4}, ValueError, ["align_offset", "-4"]),
         ({"align_offset": 6}, ValueError, ["align_offset", "6"]),
         ({"label": 3}, TypeError, ["label"]),
+        ({"stream": 3}, ValueError, ["stream", "3"]),
+        ({"stream": 2**62}, ValueError, ["stream", str(2**62)]),
         ({"colour": "red"}, TypeError, ["colour"]),
     ],
     ids=str,

@@ -160,7 +160,8 @@ static gb_status complete_shape(const gb_layout *layout, int ndim, int64_t *shap
     bool empty = false;
     for (int axis = 0; axis < ndim && possible; axis++) {
         possible = (shape[axis] >= 0 || unknown == GB_NO_AXIS) &&
-                   !__builtin_mul_overflow(bytes, gb_max(shape[axis], 1), &bytes);
+                   !__builtin_mul_overflow(bytes, gb_max(shape[axis], 1), &bytes) &&
+                   bytes <= MAX_BYTES;
         unknown = shape[axis] < 0 ? axis : unknown;
         empty |= shape[axis] == 0;
     }
@@ -208,10 +209,15 @@ gb_status gb_layout_reshape(const gb_layout *layout, int ndim, int64_t *shape,
     return GB_OK;
 }
 
+// An axis of length 1 can have any stride, even one that has no positive counterpart.
+static uint64_t magnitude(int64_t stride) {
+    return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
 // Orders the axes as they lie in memory. An axis of length 1 has the stride of the one outside it.
 static bool is_faster(const gb_layout *layout, int axis, int other) {
-    const int64_t stride = gb_abs(layout->strides[axis]);
-    const int64_t other_stride = gb_abs(layout->strides[other]);
+    const uint64_t stride = magnitude(layout->strides[axis]);
+    const uint64_t other_stride = magnitude(layout->strides[other]);
     if (stride != other_stride) {
         return stride < other_stride;
     }

@@ -58,6 +58,17 @@ PyObject *gb_py_named_tuple(PyTypeObject *, int count, PyObject *const *values);
 // Returns 1 and a new reference, or 0 if there is no such attribute.
 int gb_py_find_attribute(PyObject *, PyObject *name, PyObject **out);
 
+// Whether the current exception is one that a fallback must not swallow, such as Ctrl-C's.
+GB_INLINE bool gb_py_is_interrupted(void) {
+    return PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception);
+}
+
+// Whether a loop over quick steps should look for signals at this one.
+GB_INLINE bool gb_py_signals_are_due(Py_ssize_t step) {
+    enum { STEPS_BETWEEN_CHECKS = 256 };
+    return (step + 1) % STEPS_BETWEEN_CHECKS == 0;
+}
+
 // Runs the handlers of pending signals, for a thread that has released the GIL.
 bool gb_py_signal_raises(void *thread);
 

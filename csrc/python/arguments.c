@@ -137,6 +137,22 @@ int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDI
     return (int)count;
 }
 
+PyObject *gb_collect(PyObject *iterable, bool (*acceptable)(PyObject *)) {
+    // Given a length, Python finds out at once if there is no room for so many.
+    if (PyList_CheckExact(iterable) || PyTuple_CheckExact(iterable) ||
+        (!acceptable && PySequence_Check(iterable))) {
+        return PySequence_List(iterable);
+    }
+    GB_OWNED PyObject *iterator = PyObject_GetIter(iterable);
+    GB_OWNED PyObject *entries = iterator ? PyList_New(0) : NULL;
+    for (bool more = entries != NULL; more;) {
+        GB_OWNED PyObject *entry = PyIter_Next(iterator);
+        more = entry && PyList_Append(entries, entry) == 0 && PyErr_CheckSignals() == 0 &&
+               (!acceptable || acceptable(entry));
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(entries);
+}
+
 int gb_check_ndim(int ndim) {
     if (ndim > GB_MAX_NDIM) {
         PyErr_Format(PyExc_ValueError, "the shape has %d axes, but a Buffer has at most %d", ndim,

@@ -38,6 +38,10 @@ int gb_parse_pair(PyObject *, const char *name, int64_t out[2]);
 int gb_parse_choice(PyObject *, const char *name, const char *const *choices, int count);
 // An integer, or a sequence of them. Returns how many.
 int gb_parse_integers(PyObject *, const char *name, int64_t out[GB_MAX_NDIM]);
+// A new list of an iterable's entries. Since that may be endless, a signal can interrupt this, and
+// it may stop after the first entry that is not `acceptable`, for the caller to refuse. NULL
+// accepts all.
+PyObject *gb_collect(PyObject *iterable, bool (*acceptable)(PyObject *));
 int gb_check_ndim(int ndim);
 // Returns the axis, counted from the first.
 int gb_check_axis(int64_t axis, int ndim, const char *name);

@@ -12,7 +12,7 @@ static PyObject *format_of(gb_buffer *self) {
         exact = again && PyArray_EquivTypes(PyArray_DESCR((PyArrayObject *)again), self->dtype);
     }
     if (!exact) {
-        if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_MemoryError)) {
+        if (gb_py_is_interrupted() || PyErr_ExceptionMatches(PyExc_MemoryError)) {
             return NULL;
         }
         PyErr_Clear();

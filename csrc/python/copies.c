@@ -40,10 +40,8 @@ static int parse_options(PyObject *const *given, options *out) {
 
 static int resolve_pair(PyObject *dst, PyObject *src, const options *chosen, operand_pair *out) {
     out->dst = gb_as_destination(dst, "dst", &chosen->order);
-    GB_OWNED PyObject *dtype = out->dst ? Py_NewRef((PyObject *)gb_describe(out->dst).dtype) : NULL;
-    out->src =
-        dtype ? gb_as_copyto_source(src, (PyArray_Descr *)dtype, chosen->casting, &chosen->order)
-              : NULL;
+    GB_OWNED PyArray_Descr *dtype = out->dst ? gb_dtype_of(out->dst) : NULL;
+    out->src = dtype ? gb_as_copyto_source(src, dtype, chosen->casting, &chosen->order) : NULL;
     return out->src ? 0 : -1;
 }
 
@@ -76,12 +74,16 @@ static PyObject *copy_async(PyObject *module, GB_CALL_PARAMETERS) {
     return copy_one("copy_async", true, args, nargs, kwnames);
 }
 
+static bool may_be_pair(PyObject *entry) {
+    return PyTuple_Check(entry) || PyList_Check(entry);
+}
+
 static int add_pair(gb_transfer_list *list, PyObject *entry, const options *chosen) {
-    if (!PyTuple_Check(entry) && !PyList_Check(entry)) {
+    if (!may_be_pair(entry)) {
         return gb_py_wrong_type(PyExc_TypeError, "each entry of pairs must be a (dst, src) tuple",
                                 entry);
     }
-    GB_OWNED PyObject *both = PySequence_Tuple(entry);
+    GB_OWNED PyObject *both = PyList_Check(entry) ? PyList_AsTuple(entry) : Py_NewRef(entry);
     if (both && PyTuple_Size(both) != 2) {
         PyErr_Format(PyExc_ValueError,
                      "each entry of pairs must be (dst, src), but one has length %zd",
@@ -113,16 +115,16 @@ static PyObject *copy_many(PyObject *module, GB_CALL_PARAMETERS) {
         parse_options(given.named + 1, &chosen) < 0) {
         return NULL;
     }
-    GB_OWNED PyObject *pairs = PySequence_Tuple(given.named[0]);
+    GB_OWNED PyObject *pairs = gb_collect(given.named[0], may_be_pair);
     GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
-    if (!pairs || gb_transfer_list_start(&list) < 0) {
+    if (!pairs || gb_transfer_list_start(&list, Py_SIZE(pairs)) < 0) {
         return NULL;
     }
     for (Py_ssize_t index = 0; index < Py_SIZE(pairs); index++) {
         if (PyErr_CheckSignals() < 0) {
             return NULL;
         }
-        if (add_pair(&list, PyTuple_GetItem(pairs, index), &chosen) < 0) {
+        if (add_pair(&list, PyList_GetItem(pairs, index), &chosen) < 0) {
             return blame_pair(index);
         }
     }

@@ -47,6 +47,27 @@ static int refuse_flagged_tensor(PyObject *object) {
     return 0;
 }
 
+// NULL unless the chain has a complete table of the known version.
+static const gb_dl_exchange *find_usable_table(const gb_dl_exchange *table) {
+    while (table && table->version.major > GB_DL_MAJOR) {
+        const gb_dl_exchange *older = table->older;
+        table = older && older->version.major < table->version.major ? older : NULL;
+    }
+    return table && table->version.major == GB_DL_MAJOR && table->export_object &&
+                   table->current_stream
+               ? table
+               : NULL;
+}
+
+static int give_up_on_table(taken *out) {
+    if (gb_py_is_interrupted()) {
+        return -1;
+    }
+    PyErr_Clear();
+    Py_CLEAR(out->owner);
+    return 0;
+}
+
 // Returns 0 if there is no table, or it fails: __dlpack__ then has the better words for why.
 static int take_through_table(PyObject *object, taken *out) {
     GB_OWNED PyObject *capsule = NULL;
@@ -55,14 +76,11 @@ static int take_through_table(PyObject *object, taken *out) {
     if (found <= 0) {
         return found;
     }
-    const gb_dl_exchange *table = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
-    while (table && table->version.major != GB_DL_MAJOR) {
-        table = table->older;
-    }
+    const gb_dl_exchange *table =
+        find_usable_table(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
     gb_dl_versioned *managed = NULL;
-    if (!table || table->export_object(object, &managed) != 0) {
-        PyErr_Clear();
-        return 0;
+    if (!table || table->export_object(object, &managed) != 0 || !managed) {
+        return give_up_on_table(out);
     }
     if (!(out->owner = PyCapsule_New(managed, GB_DL_VERSIONED_NAME, gb_dl_destroy_capsule))) {
         return -1;
@@ -71,7 +89,9 @@ static int take_through_table(PyObject *object, taken *out) {
         return 1;
     }
     const gb_dl_device device = managed->tensor.device;
-    return table->current_stream(device.type, device.id, (void **)&out->ready_on) == 0 ? 1 : -1;
+    return table->current_stream(device.type, device.id, (void **)&out->ready_on) == 0
+               ? 1
+               : give_up_on_table(out);
 }
 
 static PyObject *call_for_capsule(PyObject *method, PyObject *stream) {
@@ -180,7 +200,7 @@ static gb_buffer *buffer_over_tensor(const gb_dl_tensor *tensor, bool readonly, 
                                &description.address)) {
         description.address = UINTPTR_MAX;
     }
-    for (int axis = 0; tensor->strides && axis < tensor->ndim; axis++) {
+    for (int axis = 0; description.strides && axis < description.ndim; axis++) {
         if (__builtin_mul_overflow(tensor->strides[axis], PyDataType_ELSIZE(dtype),
                                    &strides[axis])) {
             strides[axis] = INT64_MAX;
@@ -196,11 +216,11 @@ static int try_array_interface_after(PyObject *type, PyObject *object, bool with
     if (!PyErr_ExceptionMatches(type)) {
         return -1;
     }
-    gb_py_exception original = gb_py_take_exception();
+    GB_OWNED PyObject *original = gb_py_take_error();
     const int found = gb_import_array_interface(object, with_its_stream, out);
-    gb_py_restore_exception(&original);
-    if (found > 0) {
+    if (found <= 0 && !gb_py_is_interrupted()) {
         PyErr_Clear();
+        PyErr_SetObject((PyObject *)Py_TYPE(original), original);
     }
     return found > 0 ? 1 : -1;
 }

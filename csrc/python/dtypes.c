@@ -2,7 +2,34 @@
 
 #include "python/arguments.h"
 
+// NumPy walks a dtype by unguarded recursion, and so does gpubuf. Fields can share a dtype, so a
+// small one can also take for ever to walk.
+enum { MAX_NESTING = 64, MAX_FIELDS = 1 << 20 };
+
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than `levels`
+static bool can_be_walked(PyArray_Descr *dtype, int levels, int *fields_left) {
+    if (PyDataType_HASSUBARRAY(dtype)) {
+        return levels > 0 &&
+               can_be_walked(PyDataType_SUBARRAY(dtype)->base, levels - 1, fields_left);
+    }
+    PyObject *field = NULL; // its dtype and its offset
+    for (Py_ssize_t position = 0; PyDataType_HASFIELDS(dtype) &&
+                                  PyDict_Next(PyDataType_FIELDS(dtype), &position, NULL, &field);) {
+        if (levels == 0 || --*fields_left < 0 ||
+            !can_be_walked((PyArray_Descr *)PyTuple_GetItem(field, 0), levels - 1, fields_left)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 int gb_check_dtype(PyArray_Descr *dtype) {
+    if (!can_be_walked(dtype, MAX_NESTING, &(int){MAX_FIELDS})) {
+        PyErr_Format(PyExc_TypeError,
+                     "a dtype can nest at most %d deep, and have at most %d fields in all",
+                     MAX_NESTING, MAX_FIELDS);
+        return -1;
+    }
     if (PyDataType_REFCHK(dtype) || PyDataType_ELSIZE(dtype) == 0) {
         PyErr_Format(PyExc_TypeError, "%R is not supported: its items %s", dtype,
                      PyDataType_REFCHK(dtype) ? "are objects or vary in width" : "have no size");

@@ -33,14 +33,10 @@ static PyObject *filled_from(gb_buffer *buffer, PyObject *src, const gb_order *o
     return (PyObject *)buffer;
 }
 
-static PyArray_Descr *dtype_of(PyObject *operand) {
-    return (PyArray_Descr *)Py_NewRef((PyObject *)gb_describe(operand).dtype);
-}
-
 static PyArray_Descr *native_dtype_of(PyObject *operand) {
     PyArray_Descr *dtype = gb_describe(operand).dtype;
     const bool native = PyDataType_ISNOTSWAPPED(dtype) && !PyDataType_HASFIELDS(dtype);
-    return native ? dtype_of(operand) : PyArray_DescrNewByteorder(dtype, NPY_NATIVE);
+    return native ? gb_dtype_of(operand) : PyArray_DescrNewByteorder(dtype, NPY_NATIVE);
 }
 
 static gb_buffer *allocate_from_call(const gb_signature *signature, GB_CALL_PARAMETERS,
@@ -97,7 +93,7 @@ static PyObject *full(PyObject *module, GB_CALL_PARAMETERS) {
     } else {
         src =
             PyBytes_Check(value) ? PyArray_FROM_O(value) : gb_as_array(value, NULL, &parsed.order);
-        dtype = src ? dtype_of(src) : NULL;
+        dtype = src ? gb_dtype_of(src) : NULL;
     }
     return src ? filled_from(allocate_shaped(parsed.given.named[0], dtype, &parsed.given), src,
                              &parsed.order)
@@ -125,7 +121,7 @@ static PyObject *empty_like(PyObject *module, GB_CALL_PARAMETERS) {
     GB_OWNED PyArray_Descr *dtype = NULL;
     GB_OWNED PyObject *model = gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
                                    ? NULL
-                                   : parse_model(&parsed, dtype_of, &dtype);
+                                   : parse_model(&parsed, gb_dtype_of, &dtype);
     if (!model) {
         return NULL;
     }

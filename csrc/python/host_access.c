@@ -78,8 +78,9 @@ static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype,
     }
     const gb_operand to = gb_describe(dst);
     const gb_layout *layout = &to.array.layout;
-    if (dtype && !PyArray_EquivTypes(dtype, to.dtype)) {
-        PyErr_Format(PyExc_TypeError, "dtype is %R, but out has %R", dtype, to.dtype);
+    GB_OWNED PyArray_Descr *own = gb_dtype_of(dst);
+    if (dtype && !PyArray_EquivTypes(dtype, own)) {
+        PyErr_Format(PyExc_TypeError, "dtype is %R, but out has %R", dtype, own);
         return -1;
     }
     if (layout->ndim != self->ndim ||

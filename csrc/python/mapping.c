@@ -28,10 +28,11 @@ int gb_check_not_mapped(const gb_operand *dst) {
         const gb_operand lent = gb_describe((PyObject *)other->buffer);
         gb_loop region;
         if (gb_region_of(&lent, &region) && gb_sides_overlap(&written, GB_DST, &region, GB_DST)) {
+            GB_OWNED PyObject *mapped = Py_NewRef((PyObject *)other->buffer); // repr may close it
             PyErr_Format(PyExc_BufferError,
                          "cannot write to memory that is mapped 'rw' as %R: write to the mapped "
                          "array instead",
-                         other->buffer);
+                         mapped);
             return -1;
         }
     }

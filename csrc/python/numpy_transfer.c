@@ -9,7 +9,7 @@
 enum { CHUNK_ITEMS = 1 << 16 }; // NumPy can take a microsecond over each, and checks for no signal
 
 // Sets to 1 those bytes of an item that belong to a field.
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the dtype
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the dtype, which gb_check_dtype bounds
 static void mark_fields(PyArray_Descr *dtype, char *item) {
     const int64_t itemsize = PyDataType_ELSIZE(dtype);
     if (PyDataType_HASSUBARRAY(dtype)) {
@@ -65,7 +65,7 @@ static int copy_fields(const gb_operand *dst, const gb_operand *src) {
     const int64_t itemsize = dst->array.layout.itemsize;
     for (int64_t begin = 0; begin < itemsize;) {
         const int64_t end = begin + (int64_t)strnlen(in_field + begin, itemsize - begin);
-        if (end > begin && copy_bytes(*dst, *src, begin, end) < 0) {
+        if (end > begin && (PyErr_CheckSignals() < 0 || copy_bytes(*dst, *src, begin, end) < 0)) {
             return -1;
         }
         begin = end + 1;
@@ -88,7 +88,7 @@ static PyObject *snapshot(const gb_operand *src) {
 }
 
 static int convert_chunk(const gb_operand *dst, const gb_operand *src) {
-    GB_OWNED PyObject *before = snapshot(src);
+    GB_OWNED PyObject *before = PyErr_CheckSignals() < 0 ? NULL : snapshot(src);
     GB_OWNED PyObject *after =
         before ? gb_new_array(dst->array.layout.ndim, dst->array.layout.shape, dst->dtype) : NULL;
     if (!after || PyArray_CopyInto((PyArrayObject *)after, (PyArrayObject *)before) < 0) {
@@ -112,7 +112,7 @@ static int convert_in_chunks(gb_operand dst, gb_operand src, int64_t *shape) {
     const int64_t itemsize = gb_max(layout->itemsize, src.array.layout.itemsize);
     if (slowest == GB_NO_AXIS ||
         gb_layout_size(layout) <= gb_min(CHUNK_BYTES / itemsize, CHUNK_ITEMS)) {
-        return PyErr_CheckSignals() < 0 ? -1 : convert_chunk(&dst, &src);
+        return convert_chunk(&dst, &src);
     }
     const int64_t extent = shape[slowest];
     shape[slowest] = extent / 2;
@@ -156,6 +156,11 @@ static bool overlap(const gb_operand *a, const gb_operand *b) {
 static int copy_buffers(gb_buffer *dst, gb_buffer *src) {
     const gb_operand to = gb_describe((PyObject *)dst);
     const gb_operand from = gb_describe((PyObject *)src);
+    // Other threads have run since the arrays behind these Buffers were checked.
+    gb_copy checked;
+    if (gb_transfer_create(&to, &from, &checked) < 0) {
+        return -1;
+    }
     if (!overlap(&to, &from)) {
         return copy_apart(to, from);
     }

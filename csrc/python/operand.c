@@ -148,6 +148,10 @@ gb_operand gb_describe(PyObject *operand) {
         {(uintptr_t)PyArray_DATA(array), layout, GB_BYTES}, PyArray_DESCR(array), NULL};
 }
 
+PyArray_Descr *gb_dtype_of(PyObject *operand) {
+    return (PyArray_Descr *)Py_NewRef((PyObject *)gb_describe(operand).dtype);
+}
+
 bool gb_region_of(const gb_operand *operand, gb_loop *out) {
     return gb_loop_create(&operand->array, &operand->array, out) == GB_OK && gb_loop_items(out) > 0;
 }

@@ -33,6 +33,8 @@ typedef struct {
 } gb_operand;
 
 gb_operand gb_describe(PyObject *operand);
+// A new reference, which outlasts any change to the operand.
+PyArray_Descr *gb_dtype_of(PyObject *operand);
 
 // A loop whose dst covers the operand's bytes, for questions of overlap. False if there are none.
 bool gb_region_of(const gb_operand *, gb_loop *out);

@@ -3,8 +3,14 @@
 #include "python/arguments.h"
 #include "python/courier.h"
 
+// The driver follows a handle unchecked. No process has the first page, or 57 bits of addresses.
+static bool could_be_address(int64_t handle) {
+    enum { ADDRESS_BITS = 56 };
+    return handle >= 4 * GB_KIB && handle < (int64_t)1 << ADDRESS_BITS;
+}
+
 static int find_queue(int64_t handle, int64_t lowest, const gb_device *assumed, gb_queue *out) {
-    if (handle < lowest) {
+    if (handle < lowest || (handle > GB_PER_THREAD_STREAM && !could_be_address(handle))) {
         PyErr_Format(PyExc_ValueError,
                      "stream must be 1 for the legacy default stream, 2 for the per-thread one, or "
                      "a handle, not %lld",
@@ -70,9 +76,9 @@ int gb_parse_after(PyObject *after, gb_order *out) {
     if (is_work(after) || !PyType_GetSlot(Py_TYPE(after), Py_tp_iter)) {
         return add_to_after(after, out);
     }
-    GB_OWNED PyObject *entries = PySequence_Tuple(after);
+    GB_OWNED PyObject *entries = gb_collect(after, is_work);
     for (Py_ssize_t index = 0; entries && index < Py_SIZE(entries); index++) {
-        if (add_to_after(PyTuple_GetItem(entries, index), out) < 0) {
+        if (add_to_after(PyList_GetItem(entries, index), out) < 0) {
             return -1;
         }
     }

@@ -35,12 +35,15 @@ static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) 
 
 // A new list of operands, not empty and all of one shape.
 static PyObject *operands_to_stack(PyObject *arrays, const gb_order *order) {
-    GB_OWNED PyObject *operands = PySequence_List(arrays);
+    GB_OWNED PyObject *operands = gb_collect(arrays, NULL);
     if (operands && Py_SIZE(operands) == 0) {
         return PyErr_Format(PyExc_ValueError,
                             "arrays is empty: there must be at least one array to stack");
     }
     for (Py_ssize_t index = 0; operands && index < Py_SIZE(operands); index++) {
+        if (gb_py_signals_are_due(index) && PyErr_CheckSignals() < 0) {
+            return NULL;
+        }
         PyObject *operand = gb_as_array(PyList_GetItem(operands, index), NULL, order);
         if (!operand || PyList_SetItem(operands, index, operand) < 0 ||
             check_same_shape(PyList_GetItem(operands, 0), operand, index) < 0) {
@@ -59,10 +62,15 @@ static PyArray_Descr *common_dtype(PyObject *operands) {
     }
     Py_ssize_t count = 0;
     for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
-        dtypes[count] = gb_describe(PyList_GetItem(operands, index)).dtype;
-        count += count == 0 || dtypes[count] != dtypes[count - 1];
+        PyObject *operand = PyList_GetItem(operands, index);
+        if (count == 0 || gb_describe(operand).dtype != dtypes[count - 1]) {
+            dtypes[count++] = gb_dtype_of(operand); // NumPy promotes records in Python
+        }
     }
     PyArray_Descr *common = PyArray_ResultType(0, NULL, count, dtypes);
+    while (count > 0) {
+        Py_DECREF((PyObject *)dtypes[--count]);
+    }
     PyMem_Free((void *)dtypes);
     if (common && gb_check_dtype(common) < 0) {
         Py_CLEAR(common);
@@ -98,13 +106,18 @@ static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operand
     int64_t model_row = 0;
     int64_t model_copy = 0;
     for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
+        if (gb_py_signals_are_due(index)) {
+            model = (gb_operand){0}; // a handler may change it
+            if (PyErr_CheckSignals() < 0) {
+                return -1;
+            }
+        }
         PyObject *operand = PyList_GetItem(operands, index);
         const gb_operand src = gb_describe(operand);
         if (model.dtype && differ_only_in_address(&src, &model)) {
             const int64_t shifts[2] = {(index - model_row) * gb_buffer_layout(buffer).strides[0],
                                        (int64_t)(src.array.address - model.array.address)};
-            if (gb_py_check(
-                    gb_copy_list_repeat(&list->copies, model_copy, shifts, src.allocation)) < 0) {
+            if (gb_transfer_list_repeat(list, model_copy, shifts, operand) < 0) {
                 return -1;
             }
             continue;
@@ -134,7 +147,8 @@ static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
     }
     GB_OWNED gb_buffer *buffer = allocate_stack(operands, &parsed.given);
     GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
-    if (!buffer || gb_transfer_list_start(&list) < 0 || add_rows(&list, buffer, operands) < 0) {
+    if (!buffer || gb_transfer_list_start(&list, Py_SIZE(operands)) < 0 ||
+        add_rows(&list, buffer, operands) < 0) {
         return NULL;
     }
     return gb_transfer_list_run(&list, &parsed.order) < 0 ? NULL : Py_NewRef((PyObject *)buffer);

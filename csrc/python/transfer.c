@@ -7,20 +7,31 @@
 #include "python/dtypes.h"
 #include "python/ordering.h"
 
-static int check_cast(PyArray_Descr *to, PyArray_Descr *from, NPY_CASTING casting) {
-    if (to == from || PyArray_CanCastTypeTo(from, to, casting)) {
-        return 0;
-    }
+static int refuse_cast(PyObject *dst, PyObject *src, NPY_CASTING casting) {
+    GB_OWNED PyArray_Descr *to = gb_dtype_of(dst);
+    GB_OWNED PyArray_Descr *from = gb_dtype_of(src);
     PyErr_Format(PyExc_TypeError, "cannot cast src from %R to %R according to the rule '%s'", from,
                  to, gb_casting_names[casting]);
     return -1;
 }
 
-static int warn_if_imaginary_part_is_lost(const gb_loop *loop) {
-    const int to = loop->type[GB_DST].number;
-    if (loop->type[GB_SRC].number < GB_COMPLEX64 || to >= GB_COMPLEX64 || to == GB_BOOL) {
+// Buffers were checked when they were made, and dense numbers have nothing to check. Other arrays
+// may have any strides, or have been given another dtype since they became operands.
+static int check_operand(PyObject *operand) {
+    PyArrayObject *array = (PyArrayObject *)operand;
+    if (gb_is_buffer(operand) || (PyArray_ISNUMBER(array) && PyArray_IS_C_CONTIGUOUS(array))) {
         return 0;
     }
+    const gb_operand items = gb_describe(operand);
+    return gb_check_dtype(items.dtype) < 0 ? -1 : gb_py_check(gb_layout_check(&items.array.layout));
+}
+
+static bool loses_imaginary_part(const gb_loop *loop) {
+    const int to = loop->type[GB_DST].number;
+    return loop->type[GB_SRC].number >= GB_COMPLEX64 && to < GB_COMPLEX64 && to != GB_BOOL;
+}
+
+static int warn_of_lost_imaginary_part(void) {
     GB_OWNED PyObject *category = gb_py_import("numpy.exceptions", "ComplexWarning");
     return category ? PyErr_WarnEx(category,
                                    "Casting complex values to real discards the imaginary part", 1)
@@ -33,13 +44,18 @@ int gb_transfer_create(const gb_operand *dst, const gb_operand *src, gb_copy *ou
     return gb_py_check(gb_copy_create(arrays, allocations, out));
 }
 
-int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_dst_state state,
-                        gb_copy *out) {
-    const int gaps = state == GB_FRESH_DST ? 0 : gb_has_gaps(gb_describe(dst).dtype);
+// Unless it fails, this runs no Python code.
+static int prepare_silently(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_dst_state state,
+                            gb_copy *out) {
     gb_operand to = gb_describe(dst);
     gb_operand from = gb_describe(src);
-    if (gaps < 0 || check_cast(to.dtype, from.dtype, casting) < 0 ||
-        (to.allocation && gb_check_not_mapped(&to) < 0)) {
+    if (check_operand(dst) < 0 || check_operand(src) < 0) {
+        return -1;
+    }
+    if (to.dtype != from.dtype && !PyArray_CanCastTypeTo(from.dtype, to.dtype, casting)) {
+        return refuse_cast(dst, src, casting);
+    }
+    if (to.allocation && gb_check_not_mapped(&to) < 0) {
         return -1;
     }
     if (state == GB_FRESH_DST && !to.allocation) {
@@ -52,10 +68,24 @@ int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_ds
         to.array.type = from.array.type = GB_BYTES;
     }
     // Even a copy that is left to NumPy has its shapes and its destination checked here.
-    if (gb_transfer_create(&to, &from, out) < 0 || warn_if_imaginary_part_is_lost(&out->loop) < 0) {
+    if (gb_transfer_create(&to, &from, out) < 0) {
         return -1;
     }
-    return numbers || (same && !gaps) || gb_loop_items(&out->loop) == 0;
+    if (numbers || gb_loop_items(&out->loop) == 0) {
+        return 1;
+    }
+    const int gaps = same && state == GB_EXISTING_DST ? gb_has_gaps(to.dtype) : 0;
+    return gaps < 0 ? -1 : same && !gaps;
+}
+
+int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_dst_state state,
+                        gb_copy *out) {
+    const int whole = prepare_silently(dst, src, casting, state, out);
+    if (whole < 0 || !loses_imaginary_part(&out->loop)) {
+        return whole;
+    }
+    // Showing a warning runs Python code, which may change the operands.
+    return warn_of_lost_imaginary_part() < 0 ? -1 : prepare_silently(dst, src, casting, state, out);
 }
 
 int gb_transfer_run(gb_copy *copy, const gb_order *order) {

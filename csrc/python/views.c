@@ -258,7 +258,11 @@ PyObject *gb_buffer_view(gb_buffer *self, GB_CALL_PARAMETERS) {
     for (int64_t axis = self->ndim, stride = new_size; items && axis < view.ndim; axis++) {
         view.strides[axis] = stride /= view.shape[axis];
     }
-    return items ? finish_draft(self, &view, items) : NULL;
+    // Along an empty axis, items can grow without limit.
+    const gb_layout layout = {view.ndim, items ? PyDataType_ELSIZE(items) : 0, view.shape,
+                              view.strides};
+    return !items || gb_py_check(gb_layout_check(&layout)) < 0 ? NULL
+                                                               : finish_draft(self, &view, items);
 }
 
 PyObject *gb_buffer_device_view(gb_buffer *self, PyObject *unused) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import itertools
 import operator
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _GRID_LIMITS = (2**31 - 1, 2**16 - 1, 2**16 - 1)
 # Enough that threads at different addresses seldom meet, in 256 KiB.
 _LOCK_COUNT = 2**16
+_MAX_AXES = 64
 
 _lock_tables: dict[str, Buffer] = {}
 
@@ -63,7 +65,11 @@ def lock_table(device: _Device = None) -> Buffer:
 
 
 def as_tuple(shape: _Shape) -> tuple[int, ...]:
-    return tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    entries = shape if isinstance(shape, Iterable) else [shape]
+    extents = tuple(map(operator.index, itertools.islice(entries, _MAX_AXES + 1)))
+    if len(extents) > _MAX_AXES:
+        raise ValueError(f"there can be at most {_MAX_AXES} axes, but more were given")
+    return extents
 
 
 def _can_launch(grid: tuple[int, int, int]) -> bool:

@@ -10,6 +10,8 @@ import zlib
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, final
 
+import numpy as np
+
 from gpubuf._core import (
     Buffer,
     DeviceError,
@@ -27,8 +29,9 @@ _OUT_OF_REACH = (ValueError, DeviceError)
 
 
 def _checksum(name: bytes, view: _SharedView) -> int:
-    offset, shape, strides, dtype, *rest = view
-    return zlib.crc32(ascii((name, offset, shape, strides, dtype.str, rest)).encode())
+    offset, shape, strides, dtype, readonly, label, pitch = view
+    described = (name, offset, shape, strides, np.dtype(dtype).str, [readonly, label, pitch])
+    return zlib.crc32(ascii(described).encode())
 
 
 @final

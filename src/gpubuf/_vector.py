@@ -20,6 +20,7 @@ from gpubuf._core import (
     wrap,
     zeros,
 )
+from gpubuf._kernels import as_tuple
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
     from numpy.typing import DTypeLike, NDArray
 
-    from gpubuf._core import _Foreign, _Placement, _Source
+    from gpubuf._core import _Foreign, _Placement, _Shape, _Source
 
 
 class Vector(PickledByValue):
@@ -44,11 +45,11 @@ class Vector(PickledByValue):
         capacity: SupportsIndex,
         dtype: DTypeLike,
         *,
-        item_shape: Sequence[SupportsIndex] = (),
+        item_shape: _Shape = (),
         **placement: Unpack[_Placement],
     ) -> None:
         # Never handed out itself, so that every outside holder shows in its reference count.
-        self._storage = zeros((capacity, *item_shape), dtype, **placement)
+        self._storage = zeros((capacity, *as_tuple(item_shape)), dtype, **placement)
         # By the time of a growth, the default device may have changed, and so may the pitch.
         self._placement = placement_of(self._storage)
         if placement.get("pitch") is None:

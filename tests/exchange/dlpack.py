@@ -48,8 +48,8 @@ _TYPES_BY_CODE = {
 TYPE_CODES = {np.dtype(each): code for code, types in _TYPES_BY_CODE.items() for each in types}
 
 Deleter = CFUNCTYPE(None, c_void_p)
-_Export = PYFUNCTYPE(c_int, py_object, POINTER(c_void_p))
-_CurrentStream = PYFUNCTYPE(c_int, c_int, c_int32, POINTER(c_void_p))
+Export = PYFUNCTYPE(c_int, py_object, POINTER(c_void_p))
+CurrentStream = PYFUNCTYPE(c_int, c_int, c_int32, POINTER(c_void_p))
 _TENSOR = (
     *[("data", c_void_p), ("device_type", c_int), ("device_id", c_int32), ("ndim", c_int32)],
     *[("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16)],
@@ -70,8 +70,8 @@ class _VersionedTensor(Structure):
 class _ExchangeTable(Structure):
     _fields_ = (
         *_VERSION,
-        *[("older_table", c_void_p), ("allocate", c_void_p), ("export", _Export)],
-        *[("to_object", c_void_p), ("borrow", c_void_p), ("current_stream", _CurrentStream)],
+        *[("older_table", c_void_p), ("allocate", c_void_p), ("export", Export)],
+        *[("to_object", c_void_p), ("borrow", c_void_p), ("current_stream", CurrentStream)],
     )
 
 
@@ -169,33 +169,38 @@ class LegacyProducer(Producer):
         return self.export(LEGACY, stream)
 
 
-@_Export
+@Export
 def _export_without_handshake(producer, out):
     out[0] = producer.new_tensor(VERSIONED)
     return 0
 
 
-@_CurrentStream
+@CurrentStream
 def _current_stream(device_type, device_id, out):
     out[0] = Producer.current_stream
     return 0
 
 
-_TABLES = {
-    major: _ExchangeTable(
-        major, 3, export=_export_without_handshake, current_stream=_current_stream
-    )
-    for major in (1, 2)
-}
+def new_table(major, **fields):
+    working = {"export": _export_without_handshake, "current_stream": _current_stream}
+    return _ExchangeTable(major, 3, **working | fields)
+
+
+def capsule_of_table(table):
+    """The caller keeps the table alive."""
+    return new_capsule(ctypes.addressof(table), _EXCHANGE_API, None)
+
+
+_TABLES = {major: new_table(major) for major in (1, 2)}
 
 
 class TableProducer(Producer):
     """Offers the C exchange API too, whose exports leave `streams` empty."""
 
-    __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(_TABLES[1]), _EXCHANGE_API, None)
+    __dlpack_c_exchange_api__ = capsule_of_table(_TABLES[1])
 
 
 class FutureTableProducer(Producer):
     """Offers only a table of a major version that does not exist yet."""
 
-    __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(_TABLES[2]), _EXCHANGE_API, None)
+    __dlpack_c_exchange_api__ = capsule_of_table(_TABLES[2])
