@@ -150,7 +150,7 @@ PyObject *gb_collect(PyObject *iterable, bool (*acceptable)(PyObject *)) {
         more = entry && PyList_Append(entries, entry) == 0 && PyErr_CheckSignals() == 0 &&
                (!acceptable || acceptable(entry));
     }
-    return PyErr_Occurred() ? NULL : Py_NewRef(entries);
+    return PyErr_Occurred() ? NULL : Py_XNewRef(entries);
 }
 
 int gb_check_ndim(int ndim) {

@@ -66,11 +66,15 @@ class Scene:
             "path": "good.npy",
             "ptr": self._memory.ctypes.data,
         }
+        self.reset()
 
     def argument(self, entry, name):
         return self._instances[entry.owner] if name == "self" else self._arguments[name]
 
-    def contents(self):
+    def is_unchanged(self):
+        return self._contents() == self._contents_at_reset
+
+    def _contents(self):
         """All that a refused call has to leave as it was."""
         arrays = [*self._buffers, self._vector.data]
         return [array.to_numpy().tobytes() for array in arrays], gb.configure()
@@ -81,6 +85,7 @@ class Scene:
         self._vector.count = 2
         gb.set_device(None)
         gb.configure(**dict.fromkeys(gb.configure()))
+        self._contents_at_reset = self._contents()
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,11 @@ def is_accepted(entry, call, parameter, value):
 
 
 def check_call(scene, entry, call, parameter, value):
-    references, contents = sys.getrefcount(value), scene.contents()
+    references = sys.getrefcount(value)
     if is_accepted(entry, call, parameter, value):
         scene.reset()
     else:
-        assert scene.contents() == contents, "a refused call changed something"
+        assert scene.is_unchanged(), "a refused call changed something"
     # The counts of plain values move with whatever else the interpreter does.
     if type(value).__module__ != "builtins" and sys.getrefcount(value) != references:
         gb.synchronize()
@@ -67,6 +67,7 @@ def sweep(entry):
     scene = Scene()
     call = entry.bind(scene)
     use(call())  # or every refusal might be of another argument
+    scene.reset()
     for parameter in entry.parameters.keys() - {"self"}:
         print(entry.name, parameter, flush=True)  # the last line says where a crash was
         for description, make in MAKERS.items():
