@@ -8,7 +8,6 @@ It builds one copy of gpubuf in which an environment variable chooses the step t
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,9 +16,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import variant
 from pytest import ExitCode  # noqa: PT013
 
-ROOT = Path(__file__).parents[1]
 VARIABLE = "GPUBUF_MUTANT"
 
 
@@ -60,26 +59,16 @@ def mutate(sources):
         path.write_text(f"#include <stdlib.h>\n{before}{switch}{after}")
 
 
-def build(site):
-    with tempfile.TemporaryDirectory() as copy:
-        litter = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info")
-        shutil.copytree(ROOT, copy, ignore=litter, dirs_exist_ok=True)
-        mutate(Path(copy, "csrc"))
-        install = ["pip", "install", "--quiet", "--no-deps", "--target", site, copy]
-        subprocess.run([sys.executable, "-m", *install], check=True)
-
-
 def run_tests(site, backend, number, tests):
     """pytest's status, with one step left out; with none, for a number that no mutant has."""
     search_path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
     env = os.environ | {VARIABLE: str(number), "PYTHONPATH": search_path}
     command = [sys.executable, "-m", "pytest", "-x", f"--backend={backend}", *tests]
-    return subprocess.run(command, cwd=ROOT / "tests", env=env, capture_output=True).returncode
+    return subprocess.run(command, cwd=Path(__file__).parent, env=env, capture_output=True).returncode
 
 
 def main(site, backend):
-    if not (site / "gpubuf").exists():
-        build(site)
+    variant.install(site, change_sources=mutate)
     run = partial(run_tests, site.resolve(), backend)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         intact = pool.submit(run, len(MUTANTS), sorted({mutant.test for mutant in MUTANTS}))

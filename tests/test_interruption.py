@@ -42,8 +42,8 @@ def check_prompt(call, after=0.005):
 
 
 @pytest.fixture
-def one_thread():
-    gb.configure(threads=1)
+def threads(request):
+    gb.configure(threads=getattr(request, "param", 1))
     yield
     gb.configure(threads=None)
 
@@ -81,7 +81,7 @@ def long_list():
 @pytest.mark.parametrize(
     "prepare", [long_upload, long_host_copy, long_download, long_conversion_by_numpy, long_list]
 )
-def test_a_long_copy_is_interrupted(one_thread, prepare):
+def test_a_long_copy_is_interrupted(threads, prepare):
     call = prepare()
     gb.from_numpy(np.zeros((64, 64))[:, ::2].T)  # Starts all that a first copy does.
     check_prompt(call, after=0.05)
@@ -147,26 +147,28 @@ def test_a_wait_for_foreign_work_is_interrupted(wait):
     assert_identical(exposed, np.full(9, 5))
 
 
-@pytest.mark.parametrize("direction", ["upload", "download", "host", "batch"])
-@pytest.mark.parametrize("threads", [1, 2])
-def test_a_handler_that_returns_may_use_gpubuf_and_the_copy_is_whole(direction, threads):
-    values = random_array((256, MiB), "u1")
+def is_under_way_when_a_handler_runs(direction, rows):
+    """Checks a copy during which a handler uses gpubuf."""
+    values = random_array((rows, MiB), "u1")
     # The host takes long over these, and the GPU does not.
     array = np.zeros((*values.shape, 2), "u1")[..., ::-1, 1]
     buffer = gb.zeros(values.shape, "u1", kind="host" if direction == "host" else "device")
     dst, src = (array, buffer) if direction == "download" else (buffer, array)
     gb.copy(src, values)
-    progress = []
+    written_rows = []
 
     def handler(*_):
-        progress.append(bool(gb.wrap(dst)[-1, :64].to_numpy().any()))
-        gb.configure(staging_bytes=(32 + len(progress)) * MiB)  # Waits for all who hold staging.
+        written_rows.append(gb.wrap(dst)[:, :64].to_numpy().any(axis=1).sum())
+        gb.configure(staging_bytes=32 * MiB)  # This waits for all who hold staging.
+        gb.configure(staging_bytes=None)
 
-    gb.configure(threads=threads)
-    try:
-        with alarm(handler):
-            gb.copy_many(zip(dst, src, strict=True) if direction == "batch" else [(dst, src)])
-    finally:
-        gb.configure(threads=None, staging_bytes=None)
-    assert progress == [False]
+    with alarm(handler):
+        gb.copy_many(zip(dst, src, strict=True) if direction == "batch" else [(dst, src)])
     assert_identical(dst, values)
+    return any(0 < count < rows for count in written_rows)
+
+
+@pytest.mark.parametrize("direction", ["upload", "download", "host", "batch"])
+@pytest.mark.parametrize("threads", [1, 2], indirect=True)
+def test_a_handler_that_returns_may_use_gpubuf_and_the_copy_is_whole(direction, threads):
+    assert any(is_under_way_when_a_handler_runs(direction, rows) for rows in (128, 384, 1152))
