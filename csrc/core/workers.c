@@ -2,16 +2,13 @@
 // or withdraws a job deals the jobs out to the workers' mailboxes and advances the epoch.
 #include "core/workers.h"
 
-#include "common/files.h"
+#include "core/cpus.h"
 #include "core/interruption.h"
 #include "core/threads.h"
 #include "core/tuning.h"
 
-#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 enum { MAX_WORKERS = GB_MOST_THREADS - 1 };
 
@@ -28,7 +25,6 @@ static _Alignas(64) atomic_uint epoch;
 static _Alignas(64) pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jobs` and `started`
 static TAILQ_HEAD(, gb_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 static atomic_int started;
-static int usable_cpus;
 static atomic_int chosen_threads;
 
 static void wake(size_t index) {
@@ -120,16 +116,6 @@ static void deal_jobs(void) {
     wake(0);
 }
 
-// A container's quota is not reflected in the affinity mask.
-static int64_t cpu_quota(void) {
-    char text[64];
-    gb_read_text("/sys/fs/cgroup/cpu.max", text, sizeof text);
-    char *rest = NULL;
-    const int64_t quota = strtoll(text, &rest, 10);
-    const int64_t period = strtoll(rest, NULL, 10);
-    return quota > 0 && period > 0 ? gb_ceil_div(quota, period) : CPU_SETSIZE;
-}
-
 // The child of a fork has none of the threads, and perhaps a lock that one of them held.
 static void forget_workers(void) {
     pthread_mutex_init(&lock, NULL);
@@ -139,20 +125,9 @@ static void forget_workers(void) {
 }
 GB_RESET_IN_EACH_PROCESS(forget_workers)
 
-// The main thread's mask, since a caller may well be bound to one core.
-static void count_cpus(void) {
-    cpu_set_t allowed;
-    const int in_mask = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0
-                            ? CPU_COUNT(&allowed)
-                            : CPU_SETSIZE;
-    usable_cpus = (int)gb_min(in_mask, cpu_quota());
-}
-
 int gb_thread_count(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, count_cpus);
     const int chosen = chosen_threads;
-    return chosen > 0 ? chosen : (int)gb_min(usable_cpus, GB_MAX_THREADS);
+    return chosen > 0 ? chosen : (int)gb_min(gb_usable_cpus(), GB_MAX_THREADS);
 }
 
 void gb_set_thread_count(int threads) {
