@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import fake_driver
+import foreign
 import numpy as np
 import pytest
 from support import MiB, Twin, check_copy
@@ -69,6 +70,11 @@ def test_only_the_device_in_use_gets_a_context():
 def test_supported_driver_versions(version):
     check_a_copy_that_needs_a_kernel()
     assert version in _core.driver_summary()
+    exposed = gb.zeros(8, "u1")
+    with foreign.Stream() as stream:
+        stream.write(exposed.ptr, np.ones(8, "u1"))
+        assert gb.copy_async(np.empty(8, "u1"), exposed).result().all()
+    assert (fake_driver.calls("cuCtxRecordEvent") > 0) == (version != "12.2")
 
 
 @pytest.mark.parametrize("architecture", [75, 86, 120])

@@ -9,6 +9,7 @@ from ctypes import c_bool, c_char_p, c_int, c_int64, c_void_p
 from functools import cache
 
 OUT_OF_MEMORY = 2
+ILLEGAL_ADDRESS = 700  # sticky: every later call fails with it, and queued work never runs
 UNKNOWN_ERROR = 999
 
 _DIRECTIONS = ("upload", "download", "peer")
@@ -44,6 +45,11 @@ def moved_bytes(direction):
 def held_bytes(resource):
     """The "device", "pinned" or "managed" memory in use, counting what the driver's pools keep."""
     return _control("held_bytes", c_int64, c_int)(_RESOURCES.index(resource))
+
+
+def held_handles():
+    """The streams, events, textures and opened blocks of other processes that exist."""
+    return _control("held_handles", c_int64)()
 
 
 def peak_bytes(resource):

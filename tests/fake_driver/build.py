@@ -20,7 +20,7 @@ SHARED_HEADERS = (
 SONAME = "libcuda.so.1"
 FLAGS = (
     *("-std=c11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-Werror"),
-    *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden", f"-Wl,-z,defs,-soname,{SONAME}"),
+    *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden"),
 )
 
 
@@ -32,21 +32,26 @@ def cuda_include():
     return runtime.locate_file("nvidia/cuda_runtime/include")
 
 
-def build():
-    """The library's path, in a folder named after its sources so that it is never stale."""
-    inputs = [*sorted(HERE.glob("*.[ch]")), *(PRODUCT_SOURCES / name for name in SHARED_HEADERS)]
+def build_library(name, inputs, *options):
+    """The library's path, in a folder named after its inputs so that it is never stale."""
     command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS]
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, inputs)) + shlex.join(command).encode())
-    library = ROOT / "build" / "fake_driver" / digest.hexdigest()[:16] / SONAME
+    library = ROOT / "build" / inputs[0].parent.name / digest.hexdigest()[:16] / name
     if not library.exists():
         library.parent.mkdir(parents=True, exist_ok=True)
         # Moved into place when whole, since another test run may be looking for it.
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-            output = Path(scratch, SONAME)
-            includes = ["-I", PRODUCT_SOURCES, "-isystem", cuda_include()]
-            subprocess.run([*command, *includes, *HERE.glob("*.c"), "-o", output], check=True)
+            output = Path(scratch, name)
+            sources = [path for path in inputs if path.suffix == ".c"]
+            subprocess.run([*command, *sources, *options, "-o", output], check=True)
             output.replace(library)
     return library
+
+
+def build():
+    inputs = [*sorted(HERE.glob("*.[ch]")), *(PRODUCT_SOURCES / name for name in SHARED_HEADERS)]
+    includes = ["-I", PRODUCT_SOURCES, "-isystem", cuda_include()]
+    return build_library(SONAME, inputs, *includes, f"-Wl,-z,defs,-soname,{SONAME}")
 
 
 if __name__ == "__main__":

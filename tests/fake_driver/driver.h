@@ -82,6 +82,9 @@ void *zeroed(size_t size);
 
 // entry.c
 
+// Once it is set, calls fail with it and queued work never runs.
+extern CUresult sticky_error;
+
 int lock_driver(void);
 void unlock_driver(const int *guard);
 void pause_unlocked(void);
@@ -135,6 +138,7 @@ typedef enum { UPLOAD, DOWNLOAD, PEER, LOCAL, DIRECTION_COUNT } direction;
 typedef enum { DEVICE_MEMORY, PINNED_MEMORY, MANAGED_MEMORY, RESOURCE_COUNT } resource;
 
 extern int64_t moved_bytes[DIRECTION_COUNT];
+extern int64_t held_handles; // streams, events, textures and opened memory of other processes
 
 // `device` only matters for device memory.
 int64_t available_bytes(resource what, int device);

@@ -21,6 +21,8 @@ static struct {
     CUresult error;
 } fault;
 
+CUresult sticky_error;
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static bool forked_after_init;
 
@@ -106,8 +108,10 @@ static CUresult inject_fault(const entry_point *entry) {
     }
     fault.armed = fault.persistent;
     fault.failures++;
-    // A real context that cannot be waited for is dead, and touches no memory afterwards.
-    if (is_needed_to_wait(entry)) {
+    if (fault.error == CUDA_ERROR_ILLEGAL_ADDRESS) {
+        sticky_error = fault.error;
+    } else if (is_needed_to_wait(entry)) {
+        // A real context that cannot be waited for is dead, and touches no memory afterwards.
         run_unstalled_work();
     }
     return fault.error;
@@ -119,6 +123,7 @@ CUresult begin_call(const char *function) {
     REQUIRE_OR(CUDA_ERROR_NOT_INITIALIZED,
                is_initialized() || IS(entry, cuInit) || IS(entry, cuDriverGetVersion));
     TRY(check_safe_during_capture(function));
+    TRY(is_infallible(entry) || IS(entry, cuCtxPushCurrent) ? CUDA_SUCCESS : sticky_error);
     return inject_fault(entry);
 }
 

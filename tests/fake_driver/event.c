@@ -26,6 +26,7 @@ CUresult fake_cuEventCreate(CUevent *event, unsigned flags) {
     REQUIRE_CONTEXT();
     REQUIRE((flags & ~(unsigned)(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) == 0);
     *event = zeroed(sizeof **event);
+    held_handles++;
     (*event)->context = current_context();
     (*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
     return CUDA_SUCCESS;

@@ -146,6 +146,7 @@ CUresult fake_cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, un
     import = import ? import : create_import(&origin);
     REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, import != NULL);
     import->opens++;
+    held_handles++;
     *address = import->memory->device_address;
     return CUDA_SUCCESS;
 }
@@ -157,6 +158,7 @@ CUresult fake_cuIpcCloseMemHandle(CUdeviceptr address) {
     block *memory = find_block(address, 1);
     REQUIRE(memory && is_imported(memory) && memory->device_address == address);
     REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, memory->device == current_context()->device);
+    held_handles--;
     if (--memory->sharing->opens == 0) {
         LIST_REMOVE(memory->sharing, link);
         destroy_block(memory);

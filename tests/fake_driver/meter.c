@@ -2,6 +2,7 @@
 #include "driver.h"
 
 int64_t moved_bytes[DIRECTION_COUNT];
+int64_t held_handles;
 
 static int64_t held[RESOURCE_COUNT], peak[RESOURCE_COUNT], held_on_device[MAX_DEVICES];
 
@@ -48,6 +49,11 @@ EXPORT int64_t fake_moved_bytes(direction way) {
 EXPORT int64_t fake_held_bytes(resource what) {
     LOCK_SCOPE();
     return held[what];
+}
+
+EXPORT int64_t fake_held_handles(void) {
+    LOCK_SCOPE();
+    return held_handles;
 }
 
 EXPORT int64_t fake_peak_bytes(resource what) {

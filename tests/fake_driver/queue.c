@@ -81,12 +81,13 @@ void run_unstalled_work(void) {
     advance(end_of_context(NULL));
 }
 
-void finish(milestone goal) {
-    while (!advance(goal)) {
+CUresult finish(milestone goal) {
+    while (!sticky_error && !advance(goal)) {
         blocked_threads++;
         pause_unlocked();
         blocked_threads--;
     }
+    return sticky_error;
 }
 
 CUresult query(milestone goal, bool *queried) {

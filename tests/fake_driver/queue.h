@@ -28,7 +28,7 @@ bool is_reached(milestone goal);
 // Runs what it can of that work, and returns whether all of it is done.
 bool advance(milestone goal);
 // Releases the lock while it is held up.
-void finish(milestone goal);
+CUresult finish(milestone goal);
 // Pending work is "not ready" the first time, and runs the second.
 CUresult query(milestone goal, bool *queried);
 

@@ -55,6 +55,7 @@ CUresult fake_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int p
     REQUIRE(flags == CU_STREAM_NON_BLOCKING);
     *stream = recycled ? recycled : zeroed(sizeof **stream);
     recycled = NULL;
+    held_handles++;
     (*stream)->line = create_queue(current_context());
     return CUDA_SUCCESS;
 }
@@ -67,6 +68,7 @@ CUresult fake_cuStreamDestroy(CUstream stream) {
         recycled = stream;
     }
     stream->line = NULL;
+    held_handles--;
     return CUDA_SUCCESS;
 }
 
@@ -94,7 +96,7 @@ CUresult fake_cuStreamQuery(CUstream stream) {
 CUresult fake_cuStreamSynchronize(CUstream stream) {
     ENTER();
     TRY(check_running_stream(stream, __func__));
-    finish(end_of_queue(queue_of(stream)));
+    TRY(finish(end_of_queue(queue_of(stream))));
     trim_pools_to_threshold();
     return CUDA_SUCCESS;
 }
@@ -104,7 +106,7 @@ CUresult fake_cuCtxSynchronize(void) {
     REQUIRE_CONTEXT();
     const milestone everything = end_of_context(current_context());
     TRY(check_not_captured(everything, __func__));
-    finish(everything);
+    TRY(finish(everything));
     trim_pools_to_threshold();
     return CUDA_SUCCESS;
 }

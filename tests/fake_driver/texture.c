@@ -68,6 +68,7 @@ CUresult fake_cuTexObjectCreate(CUtexObject *handle, const CUDA_RESOURCE_DESC *r
     REQUIRE(made.address % TEXTURE_ALIGNMENT == 0);
     REQUIRE(holds_device_range(find_block(made.address, 1), made.address, made.size));
     *handle = (uintptr_t)memcpy(zeroed(sizeof made), &made, sizeof made);
+    held_handles++;
     return CUDA_SUCCESS;
 }
 
@@ -77,5 +78,6 @@ CUresult fake_cuTexObjectDestroy(CUtexObject handle) {
     REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, self->context == current_context());
     live_block("cuTexObjectDestroy", self->address, self->size);
     free(self);
+    held_handles--;
     return CUDA_SUCCESS;
 }
