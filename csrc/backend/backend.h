@@ -97,6 +97,11 @@ const char *gb_gpu_summary(void);
 // starts the driver itself, so that a program which only has host arrays can still fork.
 bool gb_cuda_is_running(void);
 
+// Whether a call has met a sticky error, such as a kernel's illegal address. CUDA has then dropped
+// the work that was queued, and is of no more use to this process. Neither asks the driver.
+bool gb_gpus_are_lost(void);
+gb_status gb_fail_as_lost(void);
+
 // A bit for each GPU.
 typedef uint64_t gb_gpu_set;
 #define GB_ALL_GPUS UINT64_MAX

@@ -17,8 +17,31 @@ static gb_status start_status;
 static char summary[GB_MESSAGE_BYTES]; // or the message of a failed start
 static atomic_bool start_tried;
 static bool forked;
+static _Atomic CUresult sticky_error;
+
+// Those after which the driver abandons queued work, and refuses any more.
+static bool is_sticky(CUresult result) {
+    switch (result) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_EXTERNAL_DEVICE: return true;
+    default: return false;
+    }
+}
 
 gb_status gb_cuda_failure(const char *call, CUresult result) {
+    if (is_sticky(result)) {
+        sticky_error = result;
+    }
     const char *name = NULL;
     const char *meaning = NULL;
     gb_cuda.cuGetErrorName_entry(result, &name);
@@ -26,6 +49,14 @@ gb_status gb_cuda_failure(const char *call, CUresult result) {
     return GB_FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? GB_OUT_OF_MEMORY : GB_DEVICE_FAILED,
                    "%s failed with %s (%d): %s", call, name ? name : "an unknown error",
                    (int)result, meaning ? meaning : "no description");
+}
+
+bool gb_gpus_are_lost(void) {
+    return sticky_error != CUDA_SUCCESS;
+}
+
+gb_status gb_fail_as_lost(void) {
+    return gb_cuda_failure("earlier work on a GPU", sticky_error);
 }
 
 typedef struct {

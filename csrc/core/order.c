@@ -41,6 +41,14 @@ static void clear_earlier(earlier_work *earlier) {
     gb_work_list_clear(&earlier->list);
 }
 
+// The host can still read page-locked and managed memory, but queued writes to it never happened.
+static gb_status refuse_lost_memory(const gb_claim *claim) {
+    for (int64_t i = 0; gb_gpus_are_lost() && i < claim->count; i++) {
+        GB_TRY(claim->items[i].pageable ? GB_OK : gb_fail_as_lost());
+    }
+    return GB_OK;
+}
+
 // `out` may already hold required work.
 static gb_status find_earlier(const gb_order *order, const gb_claim *claim, earlier_work *out) {
     for (int64_t i = 0; i < order->after.count; i++) {
@@ -59,7 +67,7 @@ static gb_status find_earlier(const gb_order *order, const gb_claim *claim, earl
         GB_TRY(gb_work_is_inherited(out->list.items[i]) ? gb_work_outcome(out->list.items[i])
                                                         : GB_OK);
     }
-    return GB_OK;
+    return refuse_lost_memory(claim); // last, since work that has failed is no longer found
 }
 
 // Makes a stream wait for what is queued on a GPU, and the host for the rest. With no stream, the
@@ -71,7 +79,7 @@ static gb_status follow(const earlier_work *earlier, const gb_queue *stream) {
         gb_work *work = earlier->list.items[i];
         if (!stream || !gb_is_mark(work) || gb_work_is_done(work)) {
             GB_TRY(gb_work_await(work, GB_NEVER));
-            GB_TRY(i < earlier->required ? gb_work_outcome(work) : GB_OK);
+            GB_TRY(gb_work_outcome_for_follower(work, i < earlier->required));
         } else if (!gb_is_mark_on(work, stream->device, id)) {
             GB_TRY(gb_mark_hold_back(work, stream->handle));
         }
@@ -170,7 +178,8 @@ static bool needs_idle_device(const gb_allocation *allocation) {
 }
 
 bool gb_try_to_lend(gb_allocation *allocation, bool to_host) {
-    if (gb_any_work_is_pending() || gb_home_of(allocation) || gb_may_be_locked(allocation) ||
+    if (gb_any_work_is_pending() || gb_gpus_are_lost() || gb_home_of(allocation) ||
+        gb_may_be_locked(allocation) ||
         (to_host && (allocation->exposed || needs_idle_device(allocation)))) {
         return false;
     }

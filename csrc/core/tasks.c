@@ -46,8 +46,8 @@ bool gb_inside_task(void) {
 
 static gb_status run(task *self) {
     gb_status status = GB_OK;
-    for (int64_t i = 0; i < self->required && status == GB_OK; i++) {
-        status = gb_work_outcome(self->earlier.items[i]);
+    for (int64_t i = 0; i < self->earlier.count && status == GB_OK; i++) {
+        status = gb_work_outcome_for_follower(self->earlier.items[i], i < self->required);
     }
     gb_work_list_clear(&self->earlier);
     free(self->dependencies);

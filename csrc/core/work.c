@@ -294,6 +294,10 @@ gb_status gb_work_outcome(const gb_work *work) {
                : GB_FAIL(work->status, "%s", work->message ? work->message : "a copy failed");
 }
 
+gb_status gb_work_outcome_for_follower(const gb_work *work, bool required) {
+    return required || gb_gpus_are_lost() ? gb_work_outcome(work) : GB_OK;
+}
+
 void gb_work_listen(gb_work *work, gb_listener *listener, bool urgent) {
     pthread_mutex_lock(&monitor.lock);
     const bool later = work->state == PENDING && work->process == process;

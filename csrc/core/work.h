@@ -96,6 +96,9 @@ bool gb_work_is_done(const gb_work *);
 bool gb_work_is_inherited(const gb_work *);
 // How work that is done ended. A failure sets this thread's message.
 gb_status gb_work_outcome(const gb_work *);
+// The same for a call that follows it. Unless it is `required`, a failure is the work's own
+// affair, as long as the GPUs are not lost.
+gb_status gb_work_outcome_for_follower(const gb_work *, bool required);
 
 // Notifies the listener once the outcome is settled, which may be now.
 void gb_work_listen(gb_work *, gb_listener *, bool urgent);
