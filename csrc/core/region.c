@@ -26,6 +26,7 @@ struct gb_region {
     header *pages;
     int64_t holds;
     bool awaits_destroy; // it came from gb_region_create, here or before a fork
+    bool only_reserved;
     bool ours, kept_from_children;
     atomic_bool ended;
     LIST_ENTRY(gb_region) link;
@@ -186,15 +187,18 @@ static gb_status map(gb_region *region, int descriptor) {
         return system_failure("mmap");
     }
     region->pages = pages;
+    region->only_reserved = false;
     apply_inheritance(region);
     return GB_OK;
 }
 
 // Drops the lock, but not the addresses: the creator's block is still known by them. If this fails
-// the region stays held, which is safe.
-static void leave_reserved(const gb_region *region) {
-    if (region->pages && mmap(region->pages, region->name.size, PROT_NONE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
+// the region stays held, until the next attempt to end it.
+static void leave_reserved(gb_region *region) {
+    if (region->pages && !region->only_reserved &&
+        mmap(region->pages, region->name.size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
+             -1, 0) != MAP_FAILED) {
+        region->only_reserved = true;
         apply_inheritance(region);
     }
 }
@@ -266,6 +270,9 @@ static bool end_if_vacant(const gb_region_name *name) {
 
 bool gb_region_try_to_end(gb_region *region) {
     lock_regions();
+    if (region->holds == 0) {
+        leave_reserved(region);
+    }
     // To a forked child, only its own holds matter: the region is the parent's to end.
     region->ended = region->holds == 0 && (!region->ours || end_if_vacant(&region->name));
     unlock_regions();
