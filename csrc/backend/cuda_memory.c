@@ -1,6 +1,8 @@
 // The cuda backend's memory: allocation, page-locking, managed hints and peer access.
 #include "backend/cuda_driver.h"
 
+#include "common/unraisable.h"
+
 #define LARGE_GROWTH (256 * GB_MIB)
 
 static _Atomic int64_t pool_limit = INT64_MAX;
@@ -94,7 +96,7 @@ static gb_status allocate_from_pool(gb_cuda_gpu *gpu, int64_t size, CUdeviceptr 
     // Only after this wait may other streams use the block.
     const gb_status status = gb_stream_wait(gpu->memory_stream);
     if (status != GB_OK) {
-        gb_cuda.cuMemFreeAsync_entry(*out_start, gpu->memory_stream);
+        GB_DO_OR_REPORT(GB_CUDA(cuMemFreeAsync, *out_start, gpu->memory_stream));
     }
     return status;
 }

@@ -1,5 +1,6 @@
 #include "core/allocation.h"
 
+#include "common/unraisable.h"
 #include "core/aside.h"
 #include "core/block.h"
 #include "core/cache.h"
@@ -55,7 +56,7 @@ bool gb_allocation_release(gb_allocation *allocation) {
 
 void gb_allocation_drop(gb_allocation **allocation) {
     if (*allocation && gb_allocation_release(*allocation)) {
-        gb_free_surplus();
+        GB_DO_OR_REPORT(gb_free_surplus());
     }
     *allocation = NULL;
 }
@@ -143,7 +144,7 @@ static gb_status take_new(const gb_allocation_request *request, gb_allocation **
     GB_TRY(needs_region(request) ? gb_block_create_in_region(size, &block)
                                  : gb_block_create(request->device, heap, size, &block));
     if (gb_ledger_list(block) != GB_OK) {
-        gb_block_destroy(block);
+        GB_DO_OR_REPORT(gb_block_destroy(block));
         return GB_OUT_OF_MEMORY;
     }
     *out = hand_out(block, request);

@@ -88,8 +88,7 @@ GB_INLINE gb_allocation *gb_allocation_retain(gb_allocation *allocation) {
 // Drops a reference, without calling the driver. If it returns true, call gb_free_surplus.
 bool gb_allocation_release(gb_allocation *);
 
-// Does both, unless the reference is NULL. A failure is the driver's as a whole, and is left for
-// the next call to report.
+// Does both, unless the reference is NULL. A failure is reported as unraisable.
 void gb_allocation_drop(gb_allocation **);
 
 // The GPUs on which other code could touch the memory, once it is exposed.

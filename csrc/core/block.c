@@ -1,5 +1,6 @@
 #include "core/block.h"
 
+#include "common/unraisable.h"
 #include "core/foreign.h"
 #include "core/host_copy.h"
 #include "core/interruption.h"
@@ -71,7 +72,7 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
     }
     status = gb_block_find_kernel_offset(fresh);
     if (status != GB_OK) {
-        gb_block_destroy(fresh);
+        GB_DO_OR_REPORT(gb_block_destroy(fresh));
         return status;
     }
     *out = fresh;

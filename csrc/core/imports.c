@@ -1,5 +1,6 @@
 #include "core/imports.h"
 
+#include "common/unraisable.h"
 #include "core/aside.h"
 #include "core/exports.h"
 #include "core/foreign.h"
@@ -33,9 +34,8 @@ void gb_imports_close_released(void) {
     for (import *next = atomic_exchange(&released, NULL); next;) {
         import *self = next;
         next = self->next_released;
-        // A mapping that stays open has to keep its hold. The failure is the driver's as a whole,
-        // and is left for the next call to report.
-        if (gb_gpu_close_import(self->foreign.allocation.device, self->mapping) == GB_OK) {
+        // A mapping that stays open has to keep its hold.
+        if (GB_DO_OR_REPORT(gb_gpu_close_import(self->foreign.allocation.device, self->mapping))) {
             finish(self);
         } else {
             free(self);

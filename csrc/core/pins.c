@@ -1,5 +1,6 @@
 #include "core/pins.h"
 
+#include "common/unraisable.h"
 #include "core/aside.h"
 #include "core/block.h"
 #include "core/cache.h"
@@ -74,7 +75,7 @@ static gb_status lock_pages(gb_allocation *fresh, bool read_only) {
         status = gb_gpu_lock_pages(fresh->device, fresh->block, true);
     }
     if (status == GB_OK && (status = gb_block_find_kernel_offset(fresh)) != GB_OK) {
-        gb_gpu_unlock_pages(fresh->device, fresh->block);
+        GB_DO_OR_REPORT(gb_gpu_unlock_pages(fresh->device, fresh->block));
     }
     return status;
 }

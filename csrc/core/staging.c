@@ -1,5 +1,6 @@
 #include "core/staging.h"
 
+#include "common/unraisable.h"
 #include "core/block.h"
 
 #include <pthread.h>
@@ -10,7 +11,8 @@ enum { PINNED = GB_MAX_GPUS, ARENAS }; // the others go by GPU
 
 struct gb_arena {
     _Atomic(gb_allocation *) memory;
-    uint64_t leased; // a bit for each unit
+    const gb_device *gpu; // that it was made for, even if its memory could not be pinned
+    uint64_t leased;      // a bit for each unit
     bool draining;
 };
 
@@ -49,6 +51,7 @@ static gb_status create_once(int arena, const gb_device *device) {
     pthread_mutex_lock(&creation_lock);
     gb_allocation *memory = arenas[arena].memory;
     const gb_status status = memory ? GB_OK : allocate_arena(arena, device, staging_bytes, &memory);
+    arenas[arena].gpu = device;
     arenas[arena].memory = memory;
     pthread_mutex_unlock(&creation_lock);
     return status;
@@ -80,8 +83,8 @@ static gb_allocation *replace_memory(gb_arena *arena, gb_allocation *memory) {
 // An arena that exists is replaced rather than emptied, since a copy may have just prepared it.
 static gb_status resize_arenas(int64_t setting, gb_allocation *out_unused[ARENAS]) {
     for (int arena = 0; arena < ARENAS; arena++) {
-        const gb_allocation *memory = arenas[arena].memory;
-        GB_TRY(memory ? allocate_arena(arena, memory->device, setting, &out_unused[arena]) : GB_OK);
+        const gb_arena *old = &arenas[arena];
+        GB_TRY(old->memory ? allocate_arena(arena, old->gpu, setting, &out_unused[arena]) : GB_OK);
     }
     for (int arena = 0; arena < ARENAS; arena++) {
         out_unused[arena] = replace_memory(&arenas[arena], out_unused[arena]);
@@ -97,11 +100,12 @@ int64_t gb_staging_bytes(void) {
 static gb_status try_to_resize(int64_t bytes) {
     gb_allocation *unused[ARENAS] = {NULL};
     pthread_mutex_lock(&creation_lock);
-    gb_status status = resize_arenas(bytes, unused);
+    const gb_status status = resize_arenas(bytes, unused);
     pthread_mutex_unlock(&creation_lock);
     for (int arena = 0; arena < ARENAS; arena++) {
-        const gb_status freed = unused[arena] ? gb_block_destroy(unused[arena]) : GB_OK;
-        status = status == GB_OK ? freed : status;
+        if (unused[arena]) {
+            GB_DO_OR_REPORT(gb_block_destroy(unused[arena]));
+        }
     }
     return status;
 }

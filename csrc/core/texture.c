@@ -1,5 +1,6 @@
 #include "core/texture.h"
 
+#include "common/unraisable.h"
 #include "core/aside.h"
 #include "core/order.h"
 
@@ -87,10 +88,9 @@ static gb_status fit_to_device(const gb_device *device, gb_texture_shape *shape)
     return GB_OK;
 }
 
-// A failure is the driver's as a whole, and is left for the next call to report.
 static void destroy(gb_foreign *foreign) {
     gb_texture *self = (gb_texture *)foreign;
-    gb_gpu_texture_destroy(self->memory->device, self->handle);
+    GB_DO_OR_REPORT(gb_gpu_texture_destroy(self->memory->device, self->handle));
     gb_allocation_drop(&self->memory);
     free(self);
 }
