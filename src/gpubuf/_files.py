@@ -6,13 +6,11 @@ The module of a format is imported at its first use, which keeps `import gpubuf`
 from __future__ import annotations
 
 import os
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Unpack
 
 from gpubuf._core import Buffer, wrap
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from typing import BinaryIO, Protocol
 
     from _typeshed import ReadableBuffer, StrOrBytesPath
@@ -30,7 +28,7 @@ def load(path: StrOrBytesPath, **placement: Unpack[_Placement]) -> Buffer:
     See `empty` for the placement. A truncated, damaged or foreign file raises ValueError.
     """
     name = os.fsdecode(path)
-    with _naming_errors("load", name), open(name, "rb") as file:  # noqa: PTH123
+    with _NamingErrors("load", name), open(name, "rb") as file:  # noqa: PTH123
         return _format_of(name).read(file, placement)
 
 
@@ -42,7 +40,7 @@ def save(path: StrOrBytesPath, buf: _Foreign | ReadableBuffer) -> None:
     from gpubuf._replacing import replacing
 
     name = os.fsdecode(path)
-    with _naming_errors("save", name):
+    with _NamingErrors("save", name):
         file_format = _format_of(name)
         buffer = buf if isinstance(buf, Buffer) else wrap(buf)
         with replacing(name) as file:
@@ -63,16 +61,22 @@ def _format_of(name: str) -> _Format:
     return FORMATS[suffix]
 
 
-@contextmanager
-def _naming_errors(action: str, name: str) -> Iterator[None]:
-    """Put the file's name into the errors that concern it."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno is None:
-            raise OSError(f"cannot {action} {name!r}: {error}") from error
-        raise OSError(error.errno, error.strerror, name) from error
-    except TypeError as error:
-        raise TypeError(f"cannot {action} {name!r}: {error}") from error
-    except ValueError as error:
-        raise ValueError(f"cannot {action} {name!r}: {error}") from error
+class _NamingErrors:
+    """Puts the file's name into the errors that concern it.
+
+    A generator would form a cycle with the error, and so keep a partly loaded Buffer alive.
+    """
+
+    def __init__(self, action: str, name: str) -> None:
+        self._name = name
+        self._prefix = f"cannot {action} {name!r}"
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise OSError(error.errno, error.strerror, self._name) from error
+        for kind in (OSError, TypeError, ValueError):
+            if isinstance(error, kind):
+                raise kind(f"{self._prefix}: {error}") from error

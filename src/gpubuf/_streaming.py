@@ -20,7 +20,7 @@ CHUNK_BYTES = 4 * 2**20
 # One core reads the page cache at a tenth of the speed of the link to a GPU.
 MAX_READERS = 16
 # Pinned chunks save a pass through staging, which has to pay for page-locking them.
-LEAST_BYTES_TO_PIN = 64 * 2**20
+LEAST_BYTES_TO_PIN = 2**20
 
 
 class _Chunk(NamedTuple):

@@ -43,7 +43,7 @@ def check_both_ways(npy, values):
     np.save(npy, values)
     assert_identical(gb.load(npy), native(values))
     npy.unlink()
-    gb.save(npy, put(values, "device", order="F" if np.isfortran(values) else "C"))
+    gb.save(npy, put(values, "device", order="F" if values.flags.fnc else "C"))
     assert npy.read_bytes() == saved_by_numpy(values)
 
 

@@ -87,7 +87,7 @@ def test_the_configured_threads_read_at_once(npy, values, before_each_read):
 
 
 def test_a_small_file_takes_no_thread_and_no_pinned_memory(npy, before_each_read):
-    np.save(npy, np.zeros(MiB, "u1"))
+    np.save(npy, np.zeros(MiB - 1, "u1"))
     pinned_before, seen = gb.memory_stats("pinned").live_bytes, []
     before_each_read(lambda: seen.append((readers_alive(), gb.memory_stats("pinned").live_bytes)))
     gb.load(npy)
