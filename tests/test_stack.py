@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from support import PLACES, assert_identical, put, random_array
+from hypothesis import given
+from hypothesis import strategies as st
+from support import PLACES, assert_identical, layouts, put, random_array, shapes
 
 import gpubuf as gb
 
@@ -76,3 +78,21 @@ def test_runs_of_arrays_that_are_laid_out_alike(kind):
     arrays = [takes[i // 7 % 3](places[i // 2 % 3](array)) for i, array in enumerate(parent)]
     for dtype in ("i2", "f4", "g"):
         assert (gb.stack(arrays, dtype, kind=kind).to_numpy() == np.stack(expected)).all()
+
+
+@given(st.data(), st.sampled_from([2, 3, 7, 64, 700]))
+def test_like_arrays_of_any_layout(data, count):
+    dtype, wanted = data.draw(
+        st.sampled_from([("u1", "u1"), ("u1", "f4"), ("f8", "f4"), (">i2", "i2"), ("S3", "S3")])
+    )
+    layout = data.draw(layouts(data.draw(shapes(300_000 // count)), np.dtype(dtype)))
+    arrays = [layout.twin("numpy").actual for _ in range(count)]
+    if data.draw(st.booleans()):
+        arrays = [np.broadcast_to(array[..., None], (*array.shape, 3)) for array in arrays]
+    placement = {
+        "kind": data.draw(st.sampled_from(["device", "device", "managed"])),
+        "order": data.draw(st.sampled_from("CF")),
+        "pitched": data.draw(st.booleans()),
+        "align": 16,
+    }
+    assert_identical(gb.stack(arrays, wanted, **placement), np.stack(arrays, dtype=wanted))

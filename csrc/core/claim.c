@@ -11,11 +11,10 @@ GB_INLINE gb_status add(gb_claim *claim, gb_access access, gb_place *out_place) 
     }
     GB_TRY(GB_RESERVE(claim->items, claim->capacity, claim->count + 1));
     gb_claimed *item = &claim->items[claim->count++];
-    const gb_allocation *known =
-        !access.allocation && claim->presumes_pageable ? &gb_ordinary_memory : access.allocation;
-    *item = (gb_claimed){.access = access, .pin = known ? NULL : gb_pin_covering(access.range)};
+    *item = (gb_claimed){.access = access,
+                         .pin = access.allocation ? NULL : gb_pin_covering(access.range)};
     gb_gpu_set users = 0;
-    GB_TRY(gb_locate(item->pin ? item->pin : known, access.range, out_place, &users));
+    GB_TRY(gb_locate(item->pin ? item->pin : access.allocation, access.range, out_place, &users));
     item->pageable = out_place->space == GB_PAGEABLE;
     claim->owners |= out_place->space == GB_ON_GPU ? gb_set_of(out_place->gpu) : 0;
     claim->users |= users;

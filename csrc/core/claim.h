@@ -14,9 +14,8 @@ typedef struct {
 typedef struct {
     gb_claimed *items;
     int64_t count, capacity;
-    gb_gpu_set owners;      // the GPUs whose memory it includes
-    gb_gpu_set users;       // those on which other code may be touching it
-    bool presumes_pageable; // of every bare array, instead of asking the driver
+    gb_gpu_set owners; // the GPUs whose memory it includes
+    gb_gpu_set users;  // those on which other code may be touching it
 } gb_claim;
 
 gb_status gb_claim_add(gb_claim *, gb_access);

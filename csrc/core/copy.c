@@ -132,8 +132,8 @@ gb_status gb_copy_execute(const gb_copy *copy) {
         return copy_through_temporary(copy, src->space == GB_ON_GPU ? src->gpu : NULL);
     case GB_ROUTE_HOST: return gb_host_copy(&plan.loop);
     case GB_ROUTE_RELAY: return run_in_parts(copy, plan.route, RELAY_BYTES, relay_part);
-    case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan);
-    case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan);
+    case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan, &gb_plain_mover);
+    case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan, &gb_plain_mover);
     default: return gb_copy_on_gpu(dst->gpu, &plan);
     }
 }

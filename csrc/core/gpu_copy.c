@@ -23,6 +23,7 @@ static gb_status enqueue_kernels(const gb_device *device, gb_stream stream, cons
 typedef struct {
     const gb_device *device;
     const gb_plan *plan;
+    const gb_piece_mover *mover;
     gb_tiling pieces; // of a chunk
     bool streaming;
 } gpu_copy;
@@ -47,14 +48,21 @@ gb_status gb_copy_on_gpu(const gb_device *device, const gb_plan *plan) {
         &(gb_pipeline){.device = device, .chunks = 1, .enqueue = enqueue_whole, .context = &copy});
 }
 
+static void move_plainly(const void *unused, gb_loop *piece, bool streaming) {
+    (void)unused;
+    gb_loop_arrange(piece, GB_DST);
+    gb_host_move(piece, streaming);
+}
+
+const gb_piece_mover gb_plain_mover = {move_plainly, NULL};
+
 static void move_piece(const void *context, const gb_chunk *chunk, int64_t index) {
     const gpu_copy *copy = context;
     gb_loop leg;
     gb_loop piece;
     gb_plan_host_leg(copy->plan, chunk, &leg);
     if (gb_tiling_cut(&copy->pieces, &leg, index, &piece)) {
-        gb_loop_arrange(&piece, GB_DST);
-        gb_host_move(&piece, copy->streaming);
+        copy->mover->move(copy->mover->context, &piece, copy->streaming);
     }
 }
 
@@ -86,11 +94,13 @@ bool gb_crossing_streams(gb_side host, int64_t host_bytes) {
     return host_bytes >= (host == GB_SRC ? GB_STREAM_PACKING_FROM : GB_STREAM_RESULTS_FROM);
 }
 
-gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan) {
+gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan,
+                              const gb_piece_mover *mover) {
     const gb_crossing *crossing = &plan->crossing;
     gpu_copy copy;
     copy.device = device;
     copy.plan = plan;
+    copy.mover = mover;
     gb_pipeline pipeline = {
         .device = device,
         .chunks = crossing->chunks.count,

@@ -2,7 +2,6 @@
 
 #include "core/copy_many.h"
 #include "core/gpu_copy.h"
-#include "core/presumption.h"
 
 enum { FEW_COPIES = 8 }; // more are faster in a batch than with a launch each
 
@@ -92,23 +91,12 @@ static gb_status queue_or_run(const copies *all, const gb_order *order, const gb
     return gb_copy_many(all->list, all->begin, all->end);
 }
 
-static gb_status submit(const copies *all, const gb_order *order, bool presumes_pageable) {
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {.presumes_pageable = presumes_pageable};
-    GB_SCOPED(gb_work_drop) gb_work *queued = NULL;
-    GB_TRY(claim_all(all, &claim));
-    return queue_or_run(all, order, &claim, false, &queued);
-}
-
 gb_status gb_submit(const gb_copy_list *list, int64_t begin, int64_t end, const gb_order *order) {
     const copies all = {list, begin, end};
-    gb_presumption presumption;
-    if (gb_presume_pageable(list, begin, end, &presumption)) {
-        const gb_status status = submit(&all, order, true);
-        if (gb_presumption_settle(&presumption) || status != GB_OK) {
-            return status;
-        }
-    }
-    return submit(&all, order, false);
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_work_drop) gb_work *queued = NULL;
+    GB_TRY(claim_all(&all, &claim));
+    return queue_or_run(&all, order, &claim, false, &queued);
 }
 
 static gb_status run_task(void *copy, gb_status so_far) {

@@ -36,8 +36,3 @@
 #define GB_MAX_BATCHED_PAGEABLE (16 * GB_MIB)
 #define GB_MAX_BATCHED_ON_DEVICE (2 * GB_MIB)
 #define GB_MAX_BATCHED (256 * GB_KIB)
-
-// When uploads start on the presumption that their sources are pageable.
-#define GB_PRESUME_FROM_COPIES 128
-#define GB_PRESUME_FROM_THREADS 6
-#define GB_MAX_PRESUMED (32 * GB_KIB)

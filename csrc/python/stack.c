@@ -1,6 +1,7 @@
 // stack: many arrays into one new Buffer.
 #include "python/module.h"
 
+#include "core/gather.h"
 #include "python/buffer_methods.h"
 #include "python/transfer_list.h"
 
@@ -134,6 +135,51 @@ static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operand
     return 0;
 }
 
+// Says whether they are all NumPy arrays that differ only in their addresses.
+static bool list_addresses(PyObject *operands, uintptr_t *out) {
+    const gb_operand first = gb_describe(PyList_GetItem(operands, 0));
+    for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
+        const gb_operand src = gb_describe(PyList_GetItem(operands, index));
+        if (src.allocation || !differ_only_in_address(&src, &first)) {
+            return false;
+        }
+        out[index] = src.array.address;
+    }
+    return true;
+}
+
+// Returns whether the rows were such that one copy could gather them.
+static int gather_rows(gb_buffer *buffer, PyObject *operands, const gb_order *order) {
+    GB_OWNED PyObject *row = gb_buffer_row(buffer, 0);
+    gb_copy first;
+    const int whole = row ? gb_transfer_prepare(row, PyList_GetItem(operands, 0),
+                                                NPY_SAME_KIND_CASTING, GB_FRESH_DST, &first)
+                          : -1;
+    if (whole <= 0 || !gb_can_gather(&first, Py_SIZE(operands))) {
+        return whole < 0 ? -1 : 0;
+    }
+    uintptr_t *sources = PyMem_New(uintptr_t, Py_SIZE(operands));
+    if (!sources) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    const gb_rows rows = {Py_SIZE(operands), gb_buffer_layout(buffer).strides[0], sources};
+    bool done = false;
+    const int result = list_addresses(operands, sources)
+                           ? GB_WITHOUT_GIL(gb_gather(&first, &rows, order, &done))
+                           : 0;
+    PyMem_Free(sources);
+    return result < 0 ? -1 : done;
+}
+
+static int copy_each_row(gb_buffer *buffer, PyObject *operands, const gb_order *order) {
+    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
+    return gb_transfer_list_start(&list, Py_SIZE(operands)) < 0 ||
+                   add_rows(&list, buffer, operands) < 0
+               ? -1
+               : gb_transfer_list_run(&list, order);
+}
+
 static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
     (void)module;
     static const gb_signature signature = {"stack", {"arrays", "dtype"}, 1, 2, true};
@@ -146,12 +192,10 @@ static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
         return NULL;
     }
     GB_OWNED gb_buffer *buffer = allocate_stack(operands, &parsed.given);
-    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
-    if (!buffer || gb_transfer_list_start(&list, Py_SIZE(operands)) < 0 ||
-        add_rows(&list, buffer, operands) < 0) {
-        return NULL;
-    }
-    return gb_transfer_list_run(&list, &parsed.order) < 0 ? NULL : Py_NewRef((PyObject *)buffer);
+    const int gathered = buffer ? gather_rows(buffer, operands, &parsed.order) : -1;
+    return gathered < 0 || (!gathered && copy_each_row(buffer, operands, &parsed.order) < 0)
+               ? NULL
+               : Py_NewRef((PyObject *)buffer);
 }
 
 PyMethodDef gb_stack_functions[] = {

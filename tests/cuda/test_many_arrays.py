@@ -1,4 +1,4 @@
-"""Uploads of many small arrays, which start before it is known whether one is page-locked."""
+"""Uploads of many small arrays, any one of which could be page-locked."""
 
 import fake_driver
 import foreign
@@ -12,14 +12,6 @@ import gpubuf as gb
 pytestmark = pytest.mark.backends("fake", "gpu")
 
 COUNT, LENGTH = 300, 256
-
-
-@pytest.fixture(autouse=True)
-def enough_threads():
-    gb.configure(threads=8)
-    gb.synchronize()  # Undoes the pins of earlier tests.
-    yield
-    gb.configure(threads=None)
 
 
 def into_separate_buffers(arrays, stream):
@@ -68,26 +60,22 @@ def test_a_question_that_fails_is_reported():
 
 
 @pytest.mark.backends("fake")
-@pytest.mark.parametrize(("concurrent_access", "crossings"), [(1, 2), (0, 1)])
-def test_nothing_is_presumed_where_managed_memory_can_fault(
-    run_child, concurrent_access, crossings
-):
-    code = """
-        import fake_driver, numpy as np, gpubuf as gb
-        gb.configure(threads=8)
-        arrays = [np.zeros(1024, "u1")] * 300 + [np.asarray(gb.zeros(1024, "u1", kind="pinned"))]
+def test_a_stack_of_like_arrays_travels_as_one_array_would():
+    values = random_array((COUNT, 16, 16, 3), "u1")
+    calls = []
+    for upload in gb.from_numpy, lambda frames, dtype: gb.stack(list(frames), dtype):
         fake_driver.reset_counters()
-        gb.stack(arrays)
-        print(fake_driver.moved_bytes("upload") // (301 * 1024))
-    """
-    result = run_child(code, FAKE_CUDA_CONCURRENT_MANAGED_ACCESS=concurrent_access)
-    assert int(result.stdout) == crossings
+        upload(values.transpose(0, 3, 1, 2), "f4")
+        calls.append((fake_driver.calls("cuLaunchKernel"), fake_driver.moved_bytes("upload")))
+    assert calls[0] == calls[1]
 
 
-@pytest.mark.backends("fake")
-def test_nothing_is_presumed_while_a_released_pin_could_be_undone():
-    values = random_array((COUNT, LENGTH), "i4")
-    gb.pin(values[170])
-    fake_driver.reset_counters()
-    assert_identical(gb.stack(list(values)), values)
-    assert fake_driver.moved_bytes("upload") < 2 * values.nbytes
+def test_a_stack_follows_a_pending_download_into_one_of_its_arrays():
+    expected = random_array((COUNT, LENGTH), "i4")
+    arrays, source, stream = list(expected.copy()), gb.from_numpy(expected[170]), gb.Stream()
+    gb.stack(arrays)
+    arrays[170][:] = 0
+    with stalled(stream) as stall:
+        gb.copy_async(arrays[170], source, after=stream.record())
+        stall.release_after()
+        assert_identical(gb.stack(arrays), expected)
