@@ -15,7 +15,8 @@ static gb_cuda_gpu gpus[GB_MAX_GPUS];
 static atomic_int gpu_count;
 static gb_status start_status;
 static char summary[GB_MESSAGE_BYTES]; // or the message of a failed start
-static atomic_bool start_tried;
+static atomic_bool start_begun, start_tried;
+static atomic_bool initialized; // by any library, or perhaps about to be
 static bool forked;
 static _Atomic CUresult sticky_error;
 
@@ -123,10 +124,6 @@ static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
     return GB_CUDA(cuDeviceGetName, gpu->device.name, sizeof gpu->device.name, gpu->handle);
 }
 
-static void note_fork(void) {
-    forked = true;
-}
-
 // Leaves the summary in this thread's message, whether it succeeds or not.
 static gb_status find_gpus(void) {
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
@@ -137,7 +134,9 @@ static gb_status find_gpus(void) {
     for (int i = 0; i < GB_COUNT_OF(symbols); i++) {
         GB_TRY(resolve(library, &symbols[i]));
     }
+    initialized = true;
     const CUresult started = gb_cuda.cuInit_entry(0);
+    initialized = started == CUDA_SUCCESS;
     if (started == CUDA_ERROR_NO_DEVICE || started == CUDA_ERROR_STUB_LIBRARY) {
         gb_set_message(started == CUDA_ERROR_NO_DEVICE
                            ? "the NVIDIA driver sees no GPU"
@@ -145,7 +144,6 @@ static gb_status find_gpus(void) {
         return GB_OK;
     }
     GB_TRY(gb_cuda_check("cuInit", started));
-    pthread_atfork(NULL, NULL, note_fork);
 
     int version = 0;
     int count = 0;
@@ -173,6 +171,7 @@ static gb_status find_gpus(void) {
 }
 
 static void start(void) {
+    start_begun = true;
     start_status = find_gpus();
     (void)snprintf(summary, sizeof summary, "%s", gb_message());
     start_tried = true;
@@ -237,9 +236,24 @@ static bool another_library_has_started(void) {
     return get_count && get_count(&count) == CUDA_SUCCESS;
 }
 
+// Only the parent can still ask the driver.
+static void prepare_fork(void) {
+    if (!forked && !start_begun && another_library_has_started()) {
+        initialized = true;
+    }
+}
+
+static void note_fork(void) {
+    forked = initialized;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(prepare_fork, NULL, note_fork);
+}
+
 bool gb_cuda_is_running(void) {
     int count = 0;
-    if (!start_tried && another_library_has_started()) {
+    if (!forked && !start_tried && another_library_has_started()) {
         gb_gpu_count(&count); // a failure is reported to whoever asks for a GPU
     }
     return gpu_count > 0 && !forked;

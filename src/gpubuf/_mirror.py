@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from gpubuf._core import Buffer, copy, make_read_only, placement_of, zeros
+from gpubuf._locking import Locking
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
@@ -31,14 +31,14 @@ class _Side:
     open_modes: list[_Mode] = field(default_factory=list)  # one for each open block
 
 
-class Mirror(PickledByValue):
+class Mirror(Locking, PickledByValue):
     """A zeroed array in pinned and in device memory, each reached through a `with` block.
 
     The placement, for which see `empty`, is the device side's. The host side has the same order
     and label, and no padding.
     """
 
-    _own_attributes = frozenset({"_host", "_device", "_opening"})
+    _own_attributes = frozenset({"_host", "_device", "_lock"})
 
     def __init__(self, shape: _Shape, dtype: DTypeLike, **placement: Unpack[_Placement]) -> None:
         if (kind := placement.get("kind")) not in (None, "device"):
@@ -54,7 +54,7 @@ class Mirror(PickledByValue):
         )
         self._host = _Side("host", host)
         self._device = _Side("device", device)
-        self._opening = threading.Lock()
+        super().__init__()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,7 +92,7 @@ class Mirror(PickledByValue):
 
     def _take_apart(self) -> tuple[partial[Mirror], Buffer]:
         blank = partial(Mirror, self.shape, self.dtype, **placement_of(self._device.buffer))
-        with self._opening:
+        with self._lock:
             return blank, (self._device if self._host.stale else self._host).buffer
 
     @contextmanager
@@ -100,7 +100,7 @@ class Mirror(PickledByValue):
         if mode not in ("r", "rw"):
             raise ValueError(f"mode must be 'r' or 'rw', not {mode!r}")
         writes = mode == "rw"
-        with self._opening:
+        with self._lock:
             if other.open_modes and (writes or "rw" in other.open_modes):
                 raise BufferError(
                     f"cannot open the {side.name} side {mode!r} while the {other.name} side is "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 from functools import partial
 from typing import TYPE_CHECKING, Any, SupportsIndex, Unpack
 
@@ -21,6 +20,7 @@ from gpubuf._core import (
     zeros,
 )
 from gpubuf._kernels import as_tuple
+from gpubuf._locking import Locking
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from gpubuf._core import _Foreign, _Placement, _Shape, _Source
 
 
-class Vector(PickledByValue):
+class Vector(Locking, PickledByValue):
     """Zeroed room for `capacity` items of `item_shape`, of which the first `count` are in use.
 
     See `empty` for the placement. Its `stream` orders only the first zeroing.
@@ -56,7 +56,7 @@ class Vector(PickledByValue):
             self._placement.update({"pitch": None, "pitched": bool(placement.get("pitched"))})
         # The count stays on the host, where it is free to read, until someone asks for `counter`.
         self._count: int | Buffer = 0
-        self._lock = threading.RLock()
+        super().__init__()
 
     @property
     def capacity(self) -> int:

@@ -1,9 +1,11 @@
 """A forked child and an exiting interpreter neither hang nor disturb the driver."""
 
+import ctypes
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import foreign
 import numpy as np
 import pytest
 from accesses import KINDS, start_copy
@@ -36,6 +38,7 @@ def refuses_the_gpu_and_uses_the_cpu(buffers):
 
 @pytest.mark.isolated
 def test_a_child_forked_before_cuda_started_has_the_gpu():
+    ctypes.CDLL("libcuda.so.1")  # as importing another library may
     round_trip(kind="host")  # starts the workers, which the child does not inherit
     assert run_forked(lambda: round_trip().device == "cuda:0")
 
@@ -49,6 +52,41 @@ def test_a_child_forked_after_cuda_started():
     for buffer in buffers:
         assert_identical(buffer, VALUES)
     round_trip()
+
+
+@pytest.mark.isolated
+def test_a_child_forked_after_only_another_library_started_cuda():
+    def child():
+        with pytest.raises(gb.DeviceError, match="fork"):
+            gb.empty(3)
+        return round_trip(device="cpu").device == "cpu"
+
+    foreign.context_of(0)
+    assert run_forked(child)
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.isolated
+def test_a_child_does_not_wait_for_a_container_that_another_thread_had():
+    vector, mirror, held = gb.Vector(9, "u1"), gb.Mirror(9, "u1"), gb.Stream()
+    source = gb.empty(9, "u1")
+
+    def look():
+        with mirror.host("r"):
+            pass
+
+    def child():
+        with pytest.raises(gb.DeviceError, match="fork"):
+            look()
+        return vector.count == 0
+
+    with ThreadPoolExecutor(2) as threads, stalled(held):
+        source.fill(1, stream=held)
+        with mirror.device() as lent:
+            lent.fill(1, stream=held)
+        blocked = threads.submit(vector.extend, source), threads.submit(look)
+        assert not wait(blocked, timeout=0.2).done
+        assert run_forked(child)
 
 
 @pytest.mark.isolated

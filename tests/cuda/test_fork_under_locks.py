@@ -23,8 +23,6 @@ pytestmark = pytest.mark.backends("fake")
 VALUES = np.arange(MiB // 2, dtype="i4").reshape(512, -1)
 # Some functions are called hundreds of times in each step, and most often from the same place.
 FORKS_PER_FUNCTION = 2
-# The rest of the first start. A child forked there still calls the driver that its parent started.
-UNGUARDED = ("cuInit", "cuDriverGetVersion", "cuDeviceGet", "cuDeviceTotalMem")
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +110,7 @@ def fork_at_each_pause():
         with closing(pauses_in(step)) as pauses:
             for name in pauses:
                 calls[name] += 1
-                if calls[name] <= FORKS_PER_FUNCTION and not name.startswith(UNGUARDED):
+                if calls[name] <= FORKS_PER_FUNCTION:
                     assert run_forked(works_or_names_fork), name
                     names.add(name)
     return names
@@ -126,6 +124,12 @@ def test_the_child_works_or_names_fork(run_child, pausing_driver, version):
         FAKE_CUDA_VERSION=version,
     )
     assert set(child.stdout.split()) >= {
-        *("cuGetProcAddress", "cuDevicePrimaryCtxRetain", "cuModuleLoadData", "cuMemHostAlloc"),
+        *(
+            "cuGetProcAddress",
+            "cuInit",
+            "cuDevicePrimaryCtxRetain",
+            "cuModuleLoadData",
+            "cuMemHostAlloc",
+        ),
         *("cuMemHostRegister", "cuMemHostUnregister", "cuMemFreeHost", "cuCtxSynchronize"),
     }
