@@ -15,7 +15,7 @@ int gb_py_add_errors(PyObject *module) {
     return PyModule_AddObjectRef(module, "OutOfMemoryError", gb_out_of_memory_error);
 }
 
-int gb_py_check(gb_status status) {
+int gb_py_raise(gb_status status, const char *message) {
     PyObject *type = gb_device_error;
     switch (status) {
     case GB_OK: return 0;
@@ -25,8 +25,12 @@ int gb_py_check(gb_status status) {
     case GB_DEVICE_FAILED: break;
     }
     // "%s" replaces what is not UTF-8, such as a name that was cut short.
-    PyErr_Format(type, "%s", gb_message());
+    PyErr_Format(type, "%s", message);
     return -1;
+}
+
+int gb_py_check(gb_status status) {
+    return status == GB_OK ? 0 : gb_py_raise(status, gb_message());
 }
 
 bool gb_py_signal_raises(void *thread) {

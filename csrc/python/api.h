@@ -27,6 +27,8 @@ extern PyObject *gb_device_error, *gb_out_of_memory_error;
 int gb_py_add_errors(PyObject *module);
 
 // Raises the exception that goes with a status other than GB_OK.
+int gb_py_raise(gb_status, const char *message);
+// The same, with this thread's message.
 int gb_py_check(gb_status);
 
 // Raises `type` with the message "<expected>, not <the object's type>", and returns -1.

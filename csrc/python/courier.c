@@ -124,6 +124,9 @@ static void *run_errands(void *unused) {
         pthread_mutex_unlock(&monitor.lock);
         PyThreadState *state = gb_enter_python();
         if (!state) {
+            pthread_mutex_lock(&monitor.lock);
+            courier_started = false;
+            pthread_mutex_unlock(&monitor.lock);
             return NULL;
         }
         run_sent(true);
@@ -131,13 +134,26 @@ static void *run_errands(void *unused) {
     }
 }
 
+// Called with the lock held. False if the courier is wanted, and cannot start.
+static bool hire_courier(void) {
+    if (!courier_started && !closed) {
+        courier_started = gb_start_thread("gpubuf-courier", run_errands, NULL);
+    }
+    return courier_started || closed;
+}
+
+int gb_prepare_for_callbacks(void) {
+    pthread_mutex_lock(&monitor.lock);
+    const bool ready = hire_courier();
+    pthread_mutex_unlock(&monitor.lock);
+    return ready ? 0 : gb_py_raise(GB_OUT_OF_MEMORY, "cannot start a thread to run the callback");
+}
+
 // If the courier cannot start, the next errand tries again.
 static void enqueue(struct errands *queue, gb_errand *errand) {
     pthread_mutex_lock(&monitor.lock);
     STAILQ_INSERT_TAIL(queue, errand, link);
-    if (!courier_started && !closed) {
-        courier_started = gb_start_thread("gpubuf-courier", run_errands, NULL);
-    }
+    hire_courier();
     pthread_mutex_unlock(&monitor.lock);
     pthread_cond_broadcast(&monitor.changed);
 }

@@ -18,6 +18,9 @@ void gb_send_cleanup(gb_errand *);
 // It calls the user's code, which is left to the courier.
 void gb_send_callback(gb_errand *);
 
+// Starts the courier, while there is still a caller to tell if that fails.
+int gb_prepare_for_callbacks(void);
+
 // Runs the cleanups that have been sent, so that a wait returns with its operands let go.
 void gb_run_cleanups(void);
 

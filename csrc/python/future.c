@@ -77,6 +77,9 @@ static void notify(gb_listener *listener) {
 
 // Calls `callback` with `subject`. Without one, it reports a failure, and `subject` is the errors.
 static int when_done(gb_work *work, PyObject *callback, PyObject *subject) {
+    if (callback && gb_prepare_for_callbacks() < 0) {
+        return -1;
+    }
     notice *self = malloc(sizeof *self);
     if (!self) {
         PyErr_NoMemory();
