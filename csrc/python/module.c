@@ -26,6 +26,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         gb_py_add_stream_types,
         gb_py_add_future_type,
         gb_py_add_c_api,
+        gb_py_report_unraisable_failures,
     };
     static PyMethodDef *const functions[] = {
         gb_factory_functions,  gb_stack_functions,     gb_wrapping_functions,

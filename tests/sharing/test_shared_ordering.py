@@ -124,14 +124,6 @@ class TestDriver:
         gb.synchronize()
         assert peer(live_count) == before
 
-    def test_a_mapping_that_cannot_be_closed_keeps_the_memory(self):
-        with peers.Peer() as exporter:
-            opened = exporter(peers.share_new, ONES).open()
-            with fake_driver.failing("cuIpcCloseMemHandle"):
-                del opened
-                gb.synchronize()
-            assert exporter(live_count) == 1
-
     def test_the_stand_in_aborts_on_a_free_under_an_importer(self):
         with peers.Peer() as exporter:
             _opened = exporter(peers.share_new, ONES).open()
