@@ -138,9 +138,12 @@ int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDI
 }
 
 PyObject *gb_collect(PyObject *iterable, bool (*acceptable)(PyObject *)) {
+    if (PyList_CheckExact(iterable)) {
+        // In Python 3.11, PySequence_List leaks the list that it has no room to copy.
+        return PyList_GetSlice(iterable, 0, PY_SSIZE_T_MAX);
+    }
     // Given a length, Python finds out at once if there is no room for so many.
-    if (PyList_CheckExact(iterable) || PyTuple_CheckExact(iterable) ||
-        (!acceptable && PySequence_Check(iterable))) {
+    if (PyTuple_CheckExact(iterable) || (!acceptable && PySequence_Check(iterable))) {
         return PySequence_List(iterable);
     }
     GB_OWNED PyObject *iterator = PyObject_GetIter(iterable);

@@ -27,17 +27,32 @@ PyObject *gb_buffer_array_interface(gb_buffer *self) {
                          self->readonly ? Py_True : Py_False, "stream", Py_None);
 }
 
-// Borrowed.
-static PyObject *required_entry(PyObject *entries, const char *name) {
-    PyObject *entry = PyDict_GetItemString(entries, name);
-    return entry ? entry
-                 : PyErr_Format(PyExc_TypeError, "__cuda_array_interface__ has no '%s'", name);
+enum { TYPESTR, SHAPE, DATA, DESCR, STRIDES, MASK, STREAM, ENTRIES };
+enum { REQUIRED_ENTRIES = DATA + 1 };
+
+// Borrowed, and NULL where an optional one is missing. PyDict_GetItemString would also give that if
+// it ran out of memory.
+static int find_entries(PyObject *interface, PyObject *out[ENTRIES]) {
+    static const char *const names[ENTRIES] = {"typestr", "shape", "data",  "descr",
+                                               "strides", "mask",  "stream"};
+    for (int i = 0; i < ENTRIES; i++) {
+        GB_OWNED PyObject *name = PyUnicode_FromString(names[i]);
+        out[i] = name ? PyDict_GetItemWithError(interface, name) : NULL;
+        if (!out[i] && PyErr_Occurred()) {
+            return -1;
+        }
+        if (!out[i] && i < REQUIRED_ENTRIES) {
+            PyErr_Format(PyExc_TypeError, "__cuda_array_interface__ has no '%s'", names[i]);
+            return -1;
+        }
+    }
+    return 0;
 }
 
-static PyArray_Descr *parse_dtype(PyObject *entries) {
-    PyObject *typestr = required_entry(entries, "typestr");
-    GB_OWNED PyArray_Descr *dtype = typestr ? gb_parse_item_dtype(typestr) : NULL;
-    PyObject *descr = PyDict_GetItemString(entries, "descr");
+static PyArray_Descr *parse_dtype(PyObject *const *entries) {
+    PyObject *typestr = entries[TYPESTR];
+    GB_OWNED PyArray_Descr *dtype = gb_parse_item_dtype(typestr);
+    PyObject *descr = entries[DESCR];
     if (!dtype || dtype->type_num != NPY_VOID || !gb_is_given(descr)) {
         return (PyArray_Descr *)Py_XNewRef((PyObject *)dtype);
     }
@@ -58,16 +73,16 @@ static PyArray_Descr *parse_dtype(PyObject *entries) {
     return (PyArray_Descr *)Py_NewRef((PyObject *)(has_fields ? record : dtype));
 }
 
-static int parse_data(PyObject *entries, gb_description *out) {
-    PyObject *data = required_entry(entries, "data");
-    if (data && (!PyTuple_Check(data) || Py_SIZE(data) != 2)) {
+static int parse_data(PyObject *const *entries, gb_description *out) {
+    PyObject *data = entries[DATA];
+    if (!PyTuple_Check(data) || Py_SIZE(data) != 2) {
         PyErr_Format(PyExc_TypeError,
                      "data must be a tuple of an address and a read-only flag, not %R", data);
         return -1;
     }
     // Numba gives None for the address of an empty array.
-    PyObject *address = data ? PyTuple_GetItem(data, 0) : NULL;
-    const int readonly = data ? PyObject_IsTrue(PyTuple_GetItem(data, 1)) : -1;
+    PyObject *address = PyTuple_GetItem(data, 0);
+    const int readonly = PyObject_IsTrue(PyTuple_GetItem(data, 1));
     out->readonly = readonly > 0;
     return readonly < 0 || (address != Py_None &&
                             gb_parse_address(address, "the address in data", &out->address) < 0)
@@ -75,19 +90,16 @@ static int parse_data(PyObject *entries, gb_description *out) {
                : 0;
 }
 
-static gb_buffer *buffer_over_entries(PyObject *entries, PyObject *owner) {
-    if (gb_is_given(PyDict_GetItemString(entries, "mask"))) {
+static gb_buffer *buffer_over_entries(PyObject *const *entries, PyObject *owner) {
+    if (gb_is_given(entries[MASK])) {
         PyErr_SetString(PyExc_TypeError,
                         "arrays with a mask are not supported, as the mask would be lost");
         return NULL;
     }
     GB_OWNED PyArray_Descr *dtype = parse_dtype(entries);
-    PyObject *shape = dtype ? required_entry(entries, "shape") : NULL;
     gb_extents extents;
     gb_description description = {.dtype = dtype, .reach = GB_GPU_CAN_REACH};
-    if (!shape ||
-        gb_parse_extents(shape, PyDict_GetItemString(entries, "strides"), &extents, &description) <
-            0 ||
+    if (!dtype || gb_parse_extents(entries[SHAPE], entries[STRIDES], &extents, &description) < 0 ||
         parse_data(entries, &description) < 0) {
         return NULL;
     }
@@ -104,12 +116,15 @@ int gb_import_array_interface(PyObject *object, bool with_its_stream, gb_buffer 
         return gb_py_wrong_type(PyExc_TypeError, "__cuda_array_interface__ must be a dict",
                                 interface);
     }
-    GB_OWNED PyObject *entries = PyDict_Copy(interface); // so that they can be borrowed
-    GB_OWNED gb_buffer *buffer = entries ? buffer_over_entries(entries, object) : NULL;
+    GB_OWNED PyObject *snapshot = PyDict_Copy(interface); // so that its entries can be borrowed
+    PyObject *entries[ENTRIES];
+    GB_OWNED gb_buffer *buffer = snapshot && find_entries(snapshot, entries) == 0
+                                     ? buffer_over_entries(entries, object)
+                                     : NULL;
     if (!buffer) {
         return -1;
     }
-    PyObject *stream = with_its_stream ? PyDict_GetItemString(entries, "stream") : NULL;
+    PyObject *stream = with_its_stream ? entries[STREAM] : NULL;
     gb_foreign *memory = (gb_foreign *)buffer->allocation;
     int64_t number = 0;
     if (gb_is_given(stream) &&

@@ -145,14 +145,21 @@ static void end_hold(PyObject *capsule) {
     gb_export_let_go(&(gb_region *){PyCapsule_GetPointer(capsule, HOLD_CAPSULE)});
 }
 
-static PyObject *receive_name(PyObject *module, PyObject *bytes) {
+static PyObject *hold_name(PyObject *module, PyObject *bytes) {
     (void)module;
     GB_SCOPED(gb_region_let_go) gb_region *region = NULL;
     PyObject *capsule =
         hold(bytes, &region) < 0 ? NULL : PyCapsule_New(region, HOLD_CAPSULE, end_hold);
     if (capsule) {
-        gb_region_receive(region);
         region = NULL;
+    }
+    return capsule;
+}
+
+static PyObject *receive_name(PyObject *module, PyObject *bytes) {
+    PyObject *capsule = hold_name(module, bytes);
+    if (capsule) {
+        gb_region_receive(PyCapsule_GetPointer(capsule, HOLD_CAPSULE));
     }
     return capsule;
 }
@@ -163,6 +170,7 @@ PyMethodDef gb_sharing_functions[] = {
      "that."},
     {"import_buffer", import_buffer, METH_VARARGS,
      "import_buffer(name, view, /)\n--\n\nThe Buffer that export_buffer described."},
+    {"hold_name", hold_name, METH_O, "hold_name(name, /)\n--\n\nAn object that keeps the memory."},
     {"send_name", send_name, METH_O,
      "send_name(name, /)\n--\n\nKeep the memory until some process calls receive_name."},
     {"receive_name", receive_name, METH_O,

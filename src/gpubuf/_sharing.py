@@ -16,6 +16,7 @@ from gpubuf._core import (
     Buffer,
     DeviceError,
     export_buffer,
+    hold_name,
     import_buffer,
     receive_name,
     send_name,
@@ -41,10 +42,12 @@ class SharedHandle:
     __module__ = "gpubuf"  # so that pickles have the public name
     __slots__ = ("_checksum", "_hold", "_name", "_view")
 
-    def __init__(self, name: bytes, view: _SharedView, checksum: int, /) -> None:
+    def __init__(
+        self, name: bytes, view: _SharedView, checksum: int, /, *, sent: bool = True
+    ) -> None:
         self._name, self._view, self._checksum = name, view, checksum
         with suppress(*_OUT_OF_REACH):
-            self._hold = receive_name(name)
+            self._hold = receive_name(name) if sent else hold_name(name)
 
     def open(self) -> Buffer:
         """A Buffer of the same memory, which it keeps, with the same view of it.
@@ -69,5 +72,4 @@ class SharedHandle:
 
 def share(buffer: Buffer) -> SharedHandle:
     name, view = export_buffer(buffer)
-    send_name(name)  # for the new handle to receive
-    return SharedHandle(name, view, _checksum(name, view))
+    return SharedHandle(name, view, _checksum(name, view), sent=False)
