@@ -64,7 +64,9 @@ def run_tests(site, backend, number, tests):
     search_path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
     env = os.environ | {VARIABLE: str(number), "PYTHONPATH": search_path}
     command = [sys.executable, "-m", "pytest", "-x", f"--backend={backend}", *tests]
-    return subprocess.run(command, cwd=Path(__file__).parent, env=env, capture_output=True).returncode
+    return subprocess.run(
+        command, cwd=Path(__file__).parent, env=env, capture_output=True
+    ).returncode
 
 
 def main(site, backend):
