@@ -2,9 +2,11 @@
 
 import signal
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import fake_driver
+import foreign
 import numpy as np
 import pytest
 from stalling import stalled
@@ -145,6 +147,101 @@ def test_a_wait_for_foreign_work_is_interrupted(wait):
         del released
         check_prompt(lambda: wait(exposed))
     assert_identical(exposed, np.full(9, 5))
+
+
+@with_a_driver
+@pytest.mark.parametrize("consume", [lambda buffer: bytearray(72) == buffer, b"".__add__])
+def test_a_consumer_of_the_buffer_cannot_swallow_it(consume):
+    buffer, stream = gb.zeros(9, kind="managed"), gb.Stream()
+
+    def consume_and_go_on():
+        with suppress(TypeError):
+            consume(buffer)
+        time.sleep(0)
+
+    with stalled(stream):
+        buffer.fill(5, stream=stream)
+        check_prompt(consume_and_go_on)
+
+
+@with_a_driver
+@pytest.mark.parametrize("view", [np.asarray, memoryview])
+def test_one_signal_raises_once(view):
+    buffer, other, stream = gb.zeros(9, kind="managed"), gb.zeros(9, kind="host"), gb.Stream()
+    with stalled(stream), alarm(signal.default_int_handler, 0.02):
+        buffer.fill(5, stream=stream)
+        try:
+            saved = view(buffer)
+        except KeyboardInterrupt:
+            saved = np.asarray(other)
+    assert not any(saved)
+
+
+@pytest.mark.backends("fake")
+def test_a_handler_runs_with_the_programs_own_context():
+    stream, seen = gb.Stream(1), []
+    with stalled(stream) as stall:
+
+        def handler(*_):
+            seen.append((foreign.current_device(), gb.empty(1).device))
+            stall.release()
+
+        with alarm(handler):
+            stream.synchronize()
+    assert seen == [(None, "cuda:0")]
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.isolated
+def test_a_queued_copy_that_waits_for_its_temporary_is_interrupted():
+    buffer, stream = gb.from_numpy(np.arange(99_999)), gb.Stream()
+    batches = [gb.empty(128 * MiB, "u1") for _ in range(2)]
+    with stalled(stream):
+        assert batches.pop().ptr
+        gb.empty(1)  # Puts that batch behind a fence, so that the next has to wait for it.
+        assert batches.pop().ptr
+        check_prompt(lambda: gb.copy(buffer, buffer[::-1], stream=stream))
+    assert_identical(buffer, np.arange(99_999))
+
+
+@pytest.mark.backends("fake")
+def test_a_wait_for_staging_is_interrupted_and_long_copies_take_turns(threads):
+    """Three of these hold all the staging that there is."""
+    gb.configure(staging_bytes=16 * MiB)
+    calls, values = [long_upload() for _ in range(4)], random_array(16 * MiB, "u1")
+    try:
+        with ThreadPoolExecutor(3) as others:
+            running = [others.submit(call) for call in calls[1:]]
+            time.sleep(0.2)
+            check_prompt(calls[0])
+            assert_identical(gb.from_numpy(values), values)
+            assert not any(each.done() for each in running)
+    finally:
+        gb.configure(staging_bytes=None)
+
+
+@with_a_driver
+def test_a_handler_cannot_change_a_container_that_its_thread_is_changing():
+    vector, mirror, stream = gb.Vector(9, "u1"), gb.Mirror(3, "u1"), gb.Stream()
+    items = gb.empty(3, "u1")
+
+    def look():
+        with mirror.host():
+            pass
+
+    with stalled(stream):
+        items.fill(1, stream=stream)
+        with mirror.device() as lent:
+            lent.fill(1, stream=stream)
+        for change, again in (lambda: vector.extend(items), vector.clear), (look, look):
+            with (
+                pytest.raises(RuntimeError, match="middle of changing"),
+                alarm(lambda *_, f=again: f()),
+            ):
+                change()
+    vector.extend(items)
+    with mirror.host() as array:
+        assert_identical(vector.data, array)
 
 
 def is_under_way_when_a_handler_runs(direction, rows):

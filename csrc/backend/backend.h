@@ -179,13 +179,17 @@ gb_status gb_gpu_texture_destroy(const gb_device *, uint64_t handle);
 
 // Queuing work. These calls are made inside GB_ENTER, for the device that owns the stream.
 
-typedef struct {
-    bool entered;
+typedef struct gb_gpu_scope {
+    const gb_device *device; // NULL unless it is entered
     int capture_mode;
+    struct gb_gpu_scope *outer;
 } gb_gpu_scope;
 
 gb_status gb_gpu_enter(const gb_device *, gb_gpu_scope *scope);
 void gb_gpu_leave(gb_gpu_scope *scope);
+
+// Makes a call with the context and the capture mode that this thread had before any GB_ENTER.
+gb_status gb_outside_gpus(gb_status (*call)(void *), void *context);
 
 // Makes the device current until the end of the enclosing block.
 #define GB_ENTER(device)                              \

@@ -19,10 +19,15 @@ static atomic_bool start_begun, start_tried;
 static atomic_bool initialized; // by any library, or perhaps about to be
 static bool forked;
 static _Atomic CUresult sticky_error;
+static _Thread_local gb_gpu_scope *innermost_scope;
 
 // Those after which the driver abandons queued work, and refuses any more.
 static bool is_sticky(CUresult result) {
-    switch (result) {
+    enum { CONTAINED = 226, TENSOR_MEMORY_LEAK = 721 }; // newer than the oldest cuda.h
+    switch ((int)result) {
+    case CONTAINED:
+    case TENSOR_MEMORY_LEAK:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
     case CUDA_ERROR_ECC_UNCORRECTABLE:
     case CUDA_ERROR_NVLINK_UNCORRECTABLE:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
@@ -304,7 +309,8 @@ gb_status gb_gpu_enter(const gb_device *device, gb_gpu_scope *scope) {
     // Our streams are never captured, so our calls need not spoil another library's capture.
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     const gb_status status = GB_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-    *scope = (gb_gpu_scope){.entered = true, .capture_mode = status == GB_OK ? (int)mode : -1};
+    *scope = (gb_gpu_scope){device, status == GB_OK ? (int)mode : -1, innermost_scope};
+    innermost_scope = scope;
     return status;
 }
 
@@ -324,13 +330,28 @@ gb_status gb_stream_device(gb_stream stream, const gb_device **out_device) {
 }
 
 void gb_gpu_leave(gb_gpu_scope *scope) {
-    if (!scope->entered) {
+    if (!scope->device) {
         return;
     }
+    scope->device = NULL;
+    innermost_scope = scope->outer;
     if (scope->capture_mode >= 0) {
         CUstreamCaptureMode mode = (CUstreamCaptureMode)scope->capture_mode;
         gb_cuda.cuThreadExchangeStreamCaptureMode_entry(&mode);
     }
     CUcontext ours = NULL;
     gb_cuda.cuCtxPopCurrent_entry(&ours);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as the scopes are
+gb_status gb_outside_gpus(gb_status (*call)(void *), void *context) {
+    gb_gpu_scope *scope = innermost_scope;
+    if (!scope) {
+        return call(context);
+    }
+    const gb_device *device = scope->device;
+    gb_gpu_leave(scope);
+    const gb_status status = gb_outside_gpus(call, context);
+    const gb_status entered = gb_gpu_enter(device, scope);
+    return status != GB_OK ? status : entered;
 }

@@ -1,11 +1,10 @@
 #include "core/interruption.h"
 
+#include "backend/backend.h"
 #include "core/threads.h"
+#include "core/tuning.h"
 
 #include <unistd.h>
-
-// A check can cost 5 ms, in which another thread has to give up the GIL.
-enum { CHECK_EVERY_NS = 40000000 };
 
 static _Thread_local gb_interrupter *current;
 static _Thread_local enum { UNKNOWN, MAIN, OTHER } role;
@@ -33,18 +32,21 @@ int64_t gb_interruption_due_ns(void) {
         return GB_NEVER;
     }
     if (current->due_ns == 0) {
-        current->due_ns = gb_now_ns() + CHECK_EVERY_NS;
+        current->due_ns = gb_now_ns() + GB_STRETCH_NS;
     }
     return current->due_ns;
+}
+
+static gb_status ask(void *asked) {
+    const gb_interrupter *self = asked;
+    GB_UNINTERRUPTED(); // for what the caller's code does outside calls of its own, as in a release
+    return self->wants_to_stop(self->context) ? GB_INTERRUPTED : GB_OK;
 }
 
 gb_status gb_check_interruption(void) {
     if (gb_now_ns() < gb_interruption_due_ns()) {
         return GB_OK;
     }
-    gb_interrupter *self = current;
-    self->due_ns = 0;
-    GB_UNINTERRUPTED(); // for what the caller's code does outside calls of its own, such as
-                        // releases
-    return self->wants_to_stop(self->context) ? GB_INTERRUPTED : GB_OK;
+    current->due_ns = 0;
+    return gb_outside_gpus(ask, current);
 }

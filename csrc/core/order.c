@@ -146,16 +146,19 @@ gb_status gb_order_queue(const gb_order *order, const gb_claim *claim, gb_enqueu
     for (int64_t i = 0; i < claim->count; i++) {
         GB_TRY(claim->items[i].pageable ? GB_OK : gb_work_add(*out, claim->items[i].access));
     }
-    gb_status status = enqueue(context, stream, *out);
-    if (status != GB_OK || (status = gb_mark_record(*out, stream.handle, earlier.as_of)) != GB_OK) {
+    const gb_status queued = enqueue(context, stream, *out);
+    const gb_status marked = queued == GB_OK || queued == GB_INTERRUPTED
+                                 ? gb_mark_record(*out, stream.handle, earlier.as_of)
+                                 : queued;
+    if (marked != GB_OK) {
         gb_stream_wait(stream.handle); // what was queued has no mark to keep its memory
-        return status;
+        return queued != GB_OK ? queued : marked;
     }
     for (int64_t i = 0; i < claim->count; i++) {
         const gb_queue *home = gb_home_of(claim->items[i].access.allocation);
         GB_TRY(home ? hold_back_home(home, *out) : GB_OK);
     }
-    return GB_OK;
+    return queued;
 }
 
 gb_status gb_order_defer(const gb_order *order, const gb_claim *claim,

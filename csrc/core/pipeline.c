@@ -14,10 +14,11 @@ typedef struct {
     const gb_pipeline *work;
     gb_lane *lane;
     gb_lease ring, device_slots;
-    int64_t first;          // the work's chunk from which this stretch counts its own
-    _Atomic int64_t chunks; // cut short when it is time to check for an interruption
-    int64_t queued;         // chunks handed to the GPU
-    int64_t arrived;        // chunks that the GPU is known to have finished
+    int64_t check_ns, yield_ns; // when to look for an interruption, and when to share the staging
+    int64_t first;              // the work's chunk from which this stretch counts its own
+    _Atomic int64_t chunks;     // cut short when it is time to pause
+    int64_t queued;             // chunks handed to the GPU
+    int64_t arrived;            // chunks that the GPU is known to have finished
 
     // Pieces are numbered through all chunks, and claimed in order while their chunk is open.
     _Alignas(64) _Atomic int64_t open_chunks;
@@ -117,9 +118,13 @@ static gb_status take_turn(run *state, bool *out_advanced) {
     return GB_OK;
 }
 
+static bool is_time_to_pause(const run *state) {
+    const int64_t now = gb_now_ns();
+    return now >= state->check_ns || (now >= state->yield_ns && gb_staging_is_awaited());
+}
+
 static gb_status drive(run *state) {
     const gb_pipeline *work = state->work;
-    const int64_t due = state->chunks > 1 ? gb_interruption_due_ns() : GB_NEVER;
     for (int64_t since = 0;
          state->queued < state->chunks || (!work->upload && expects_arrival(state));) {
         bool advanced = false;
@@ -129,7 +134,7 @@ static gb_status drive(run *state) {
         } else {
             gb_back_off(&since);
         }
-        if (due != GB_NEVER && state->queued > 1 && gb_now_ns() >= due) {
+        if (state->queued > 1 && is_time_to_pause(state)) {
             state->chunks = state->queued;
         }
     }
@@ -143,7 +148,7 @@ static gb_status drive(run *state) {
     return GB_OK;
 }
 
-// Runs chunks from `*done` on, and counts them there.
+// Runs chunks from `*done` on until it is time to pause, and counts them there.
 static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
     const int64_t chunks = work->chunks - *done;
     GB_ENTER(work->device);
@@ -156,13 +161,19 @@ static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
     const int64_t streams = work->device_bytes > 0 ? gb_min(chunks, GB_LANE_STREAMS) : 1;
     GB_TRY(gb_staging_prepare(work->device, work->pinned_bytes > 0, work->device_bytes > 0));
     GB_TRY(gb_lane_take(work->device, &lane));
-    ring = gb_lease_pinned(work->pinned_bytes, ring_slots);
-    device_slots = gb_lease_device(work->device, work->device_bytes, streams);
+    const int64_t check_ns = gb_interruption_due_ns();
+    ring = gb_lease_pinned(work->pinned_bytes, ring_slots, check_ns);
+    device_slots = gb_lease_device(work->device, work->device_bytes, streams, check_ns);
+    if (ring.slots == 0 || device_slots.slots == 0) {
+        return GB_OK;
+    }
 
     run state = {.work = work,
                  .lane = lane,
                  .ring = ring,
                  .device_slots = device_slots,
+                 .check_ns = check_ns,
+                 .yield_ns = gb_now_ns() + GB_STRETCH_NS,
                  .first = *done,
                  .chunks = chunks};
     note_arrivals(&state, 0);

@@ -2,8 +2,8 @@
 
 #include "common/unraisable.h"
 #include "core/block.h"
+#include "core/threads.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 enum { UNITS = 64, SLOT_ALIGNMENT = 4096 };
@@ -16,11 +16,27 @@ struct gb_arena {
     bool draining;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t lease_ended = PTHREAD_COND_INITIALIZER;
+static gb_monitor monitor; // guards the leases; signals the end of each
+static atomic_int waiters;
 static pthread_mutex_t creation_lock = PTHREAD_MUTEX_INITIALIZER;
 static gb_arena arenas[ARENAS];
 static _Atomic int64_t staging_bytes = GB_DEFAULT_STAGING;
+
+static void forget_waiters(void) {
+    gb_monitor_reset(&monitor);
+}
+GB_RESET_IN_EACH_PROCESS(forget_waiters)
+
+// Called with the lock held.
+static void await_change(int64_t deadline) {
+    waiters++;
+    gb_monitor_wait(&monitor, deadline);
+    waiters--;
+}
+
+bool gb_staging_is_awaited(void) {
+    return waiters > 0;
+}
 
 static gb_status allocate_pinned(const gb_device *device, int64_t size, gb_allocation **out) {
     // If nothing can be pinned, the driver stages each transfer again, which is only slower.
@@ -69,14 +85,14 @@ gb_status gb_staging_prepare(const gb_device *device, bool pinned, bool on_devic
 
 // Returns the memory that the arena had.
 static gb_allocation *replace_memory(gb_arena *arena, gb_allocation *memory) {
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&monitor.lock);
     for (arena->draining = true; arena->leased != 0;) {
-        pthread_cond_wait(&lease_ended, &lock);
+        await_change(GB_NEVER);
     }
     gb_allocation *previous = atomic_exchange(&arena->memory, memory);
     arena->draining = false;
-    pthread_mutex_unlock(&lock);
-    pthread_cond_broadcast(&lease_ended);
+    pthread_mutex_unlock(&monitor.lock);
+    pthread_cond_broadcast(&monitor.changed);
     return previous;
 }
 
@@ -135,7 +151,7 @@ static uint64_t free_run(uint64_t leased, int64_t wanted) {
     return starts ? run << __builtin_ctzll(starts) : 0;
 }
 
-static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots) {
+static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, int64_t deadline) {
     if (wanted_bytes == 0) {
         return (gb_lease){.slots = slots};
     }
@@ -143,7 +159,7 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots) {
     gb_range memory;
     int64_t unit_bytes = 0;
     uint64_t units = 0;
-    pthread_mutex_lock(&lock);
+    pthread_mutex_lock(&monitor.lock);
     for (;;) {
         memory = arena->memory->block;
         unit_bytes = memory.size / UNITS;
@@ -154,10 +170,14 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots) {
         if (!arena->draining && __builtin_popcountll(units) >= least) {
             break;
         }
-        pthread_cond_wait(&lease_ended, &lock);
+        if (gb_now_ns() >= deadline) {
+            pthread_mutex_unlock(&monitor.lock);
+            return (gb_lease){0};
+        }
+        await_change(deadline);
     }
     arena->leased |= units;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&monitor.lock);
     return (gb_lease){
         .arena = arena,
         .units = units,
@@ -167,19 +187,20 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots) {
     };
 }
 
-gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots) {
-    return lease(&arenas[PINNED], slot_bytes, slots);
+gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots, int64_t deadline) {
+    return lease(&arenas[PINNED], slot_bytes, slots, deadline);
 }
 
-gb_lease gb_lease_device(const gb_device *device, int64_t slot_bytes, int64_t slots) {
-    return lease(&arenas[device->index], slot_bytes, slots);
+gb_lease gb_lease_device(const gb_device *device, int64_t slot_bytes, int64_t slots,
+                         int64_t deadline) {
+    return lease(&arenas[device->index], slot_bytes, slots, deadline);
 }
 
 void gb_lease_end(gb_lease *lease) {
     if (lease->arena) {
-        pthread_mutex_lock(&lock);
+        pthread_mutex_lock(&monitor.lock);
         lease->arena->leased &= ~lease->units;
-        pthread_mutex_unlock(&lock);
-        pthread_cond_broadcast(&lease_ended);
+        pthread_mutex_unlock(&monitor.lock);
+        pthread_cond_broadcast(&monitor.changed);
     }
 }

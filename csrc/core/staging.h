@@ -29,10 +29,14 @@ gb_status gb_staging_prepare(const gb_device *, bool pinned, bool on_device);
 // These wait until at least one slot of at most GB_MAX_CHUNK, with its alignment, is free, and take
 // up to `slots` as far as that leaves room for other callers. To rule out deadlock, take pinned
 // staging first, and hold one lease of each at most. A slot of 0 bytes gives an empty lease.
-gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots);
-gb_lease gb_lease_device(const gb_device *, int64_t slot_bytes, int64_t slots);
+// If the deadline passes, the lease has no slots.
+gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots, int64_t deadline);
+gb_lease gb_lease_device(const gb_device *, int64_t slot_bytes, int64_t slots, int64_t deadline);
 
 void gb_lease_end(gb_lease *);
+
+// Whether some call is waiting for a lease to end.
+bool gb_staging_is_awaited(void);
 
 GB_INLINE uintptr_t gb_lease_slot(const gb_lease *lease, int64_t chunk) {
     return lease->start + chunk % lease->slots * lease->slot_bytes;

@@ -2,8 +2,10 @@
 
 #include "core/copy_many.h"
 #include "core/gpu_copy.h"
+#include "core/interruption.h"
 
 enum { FEW_COPIES = 8 }; // more are faster in a batch than with a launch each
+enum { COPIES_BETWEEN_CHECKS = 4096 };
 
 typedef struct {
     const gb_copy_list *list;
@@ -12,6 +14,7 @@ typedef struct {
 
 static gb_status claim_all(const copies *all, gb_claim *claim) {
     for (int64_t index = all->begin; index < all->end; index++) {
+        GB_TRY((index + 1) % COPIES_BETWEEN_CHECKS == 0 ? gb_check_interruption() : GB_OK);
         GB_TRY(gb_claim_add_copy(claim, gb_copy_list_at(all->list, index)));
     }
     return GB_OK;

@@ -18,6 +18,10 @@
 // How long an idle worker stays awake for the next call.
 #define GB_WORKER_SPIN_NS 300000
 
+// How long a call runs before it checks for an interruption, or lets others have its staging. A
+// check can cost 5 ms, in which another thread has to give up the GIL.
+#define GB_STRETCH_NS 40000000
+
 // Chunks and pieces are at least this long on the fastest axes of the side that they do not follow.
 #define GB_MIN_CROSS_RUN 256
 

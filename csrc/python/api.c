@@ -33,13 +33,6 @@ int gb_py_check(gb_status status) {
     return status == GB_OK ? 0 : gb_py_raise(status, gb_message());
 }
 
-bool gb_py_signal_raises(void *thread) {
-    PyEval_RestoreThread(thread);
-    const bool raised = PyErr_CheckSignals() < 0;
-    PyEval_SaveThread();
-    return raised;
-}
-
 int gb_py_wrong_type(PyObject *type, const char *expected, PyObject *object) {
     GB_OWNED PyObject *name = PyType_GetName(Py_TYPE(object));
     if (name) {

@@ -71,7 +71,7 @@ GB_INLINE bool gb_py_signals_are_due(Py_ssize_t step) {
     return (step + 1) % STEPS_BETWEEN_CHECKS == 0;
 }
 
-// Runs the handlers of pending signals, for a thread that has released the GIL.
+// signals.c: runs the handlers of pending signals, for a thread that has released the GIL.
 bool gb_py_signal_raises(void *thread);
 
 // Runs a call of the core with the GIL released, and checks its status. If it takes long, signals'

@@ -20,8 +20,6 @@ PyObject *gb_buffer_device_view(gb_buffer *, PyObject *unused);
 // buffer_protocol.c
 int gb_buffer_export(gb_buffer *, Py_buffer *view, int flags);
 void gb_buffer_end_export(gb_buffer *, Py_buffer *view);
-// Raises the exception of a signal that has just ended an export, if one has.
-int gb_repeat_interruption(void);
 
 // host_access.c
 void gb_refuse_host_view(PyObject *exception_type);        // of device memory

@@ -1,6 +1,8 @@
 // Exporting a Buffer through the buffer protocol.
 #include "python/buffer_methods.h"
 
+#include "python/signals.h"
+
 // The format that NumPy gives the items, as bytes. numpy.asarray tries the buffer protocol before
 // __array__, so a format that would come back as another dtype has to be refused.
 static PyObject *format_of(gb_buffer *self) {
@@ -46,39 +48,14 @@ static const char *unmet_need(const gb_buffer *self, int flags) {
     return asks_for(flags, PyBUF_ANY_CONTIGUOUS) && !c_order && !f_order ? "contiguous" : NULL;
 }
 
-// When a request for the buffer fails, NumPy discards the error and tries another way, which would
-// swallow a Ctrl-C. So a signal's exception is raised again until Python code next runs.
-static struct {
-    PyObject *error;
-    PyThreadState *thread;
-} interruption;
-
-static int forget_interruption(void *unused) {
-    (void)unused;
-    Py_CLEAR(interruption.error);
-    return 0;
-}
-
-int gb_repeat_interruption(void) {
-    if (!interruption.error || interruption.thread != PyThreadState_Get()) {
-        return 0;
-    }
-    PyErr_SetObject((PyObject *)Py_TYPE(interruption.error), interruption.error);
-    return -1;
-}
-
 static int lend_for_export(const gb_buffer *self) {
-    if (gb_repeat_interruption() == 0 && gb_buffer_lend_to_host(self, !self->readonly) == 0) {
-        return 0;
+    const uint64_t before = gb_count_interruptions();
+    const int result =
+        gb_repeat_interruption() < 0 ? -1 : gb_buffer_lend_to_host(self, !self->readonly);
+    if (result < 0 && gb_count_interruptions() != before) {
+        gb_guard_interruption();
     }
-    if (!interruption.error && !PyErr_ExceptionMatches(gb_device_error) &&
-        !PyErr_ExceptionMatches(PyExc_MemoryError) &&
-        Py_AddPendingCall(forget_interruption, NULL) == 0) {
-        interruption.error = gb_py_take_error();
-        interruption.thread = PyThreadState_Get();
-        return gb_repeat_interruption();
-    }
-    return -1;
+    return result;
 }
 
 int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {

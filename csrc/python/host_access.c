@@ -4,6 +4,7 @@
 #include "python/arguments.h"
 #include "python/module.h"
 #include "python/ordering.h"
+#include "python/signals.h"
 #include "python/transfer.h"
 
 void gb_refuse_host_view(PyObject *type) {

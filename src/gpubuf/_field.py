@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
     from gpubuf._core import _Placement, _Shape, _Stream
 
+    _Layout: TypeAlias = Literal["planar", "interleaved"]
+
 Direction: TypeAlias = tuple[int, ...]
-Layout: TypeAlias = Literal["planar", "interleaved"]
 
 _DEFAULT_ALIGN = 512
 
@@ -34,7 +35,7 @@ class Geometry(NamedTuple):
     dtype: np.dtype[Any]
     ghost: tuple[int, ...]
     components: int | None
-    layout: Layout
+    layout: _Layout
 
 
 class Field(PickledByValue):
@@ -54,7 +55,7 @@ class Field(PickledByValue):
         *,
         ghost: _Shape = 1,
         components: SupportsIndex | None = None,
-        layout: Layout = "planar",
+        layout: _Layout = "planar",
         **placement: Unpack[_Placement],
     ) -> None:
         self._storage = _Storage(_parse(shape, dtype, ghost, components, layout), placement)
@@ -78,7 +79,7 @@ class Field(PickledByValue):
         return self._storage.geometry.components
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> _Layout:
         return self._storage.geometry.layout
 
     @property
@@ -161,7 +162,11 @@ def describe_difference(ours: Geometry, theirs: Geometry) -> str | None:
 
 
 def _parse(
-    shape: _Shape, dtype: DTypeLike, ghost: _Shape, components: SupportsIndex | None, layout: Layout
+    shape: _Shape,
+    dtype: DTypeLike,
+    ghost: _Shape,
+    components: SupportsIndex | None,
+    layout: _Layout,
 ) -> Geometry:
     shape = as_tuple(shape)
     if not 1 <= len(shape) <= 3 or min(shape) < 1:

@@ -38,7 +38,7 @@ class Mirror(Locking, PickledByValue):
     and label, and no padding.
     """
 
-    _own_attributes = frozenset({"_host", "_device", "_lock"})
+    _own_attributes = frozenset({"_host", "_device", "_lock", "_is_changing"})
 
     def __init__(self, shape: _Shape, dtype: DTypeLike, **placement: Unpack[_Placement]) -> None:
         if (kind := placement.get("kind")) not in (None, "device"):
@@ -100,7 +100,7 @@ class Mirror(Locking, PickledByValue):
         if mode not in ("r", "rw"):
             raise ValueError(f"mode must be 'r' or 'rw', not {mode!r}")
         writes = mode == "rw"
-        with self._lock:
+        with self._changing():
             if other.open_modes and (writes or "rw" in other.open_modes):
                 raise BufferError(
                     f"cannot open the {side.name} side {mode!r} while the {other.name} side is "

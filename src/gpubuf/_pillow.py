@@ -11,8 +11,8 @@ try:
     from PIL import Image, ImageOps, UnidentifiedImageError
     from PIL.ExifTags import Base as Tag
     from PIL.TiffImagePlugin import TiffImageFile
-except ImportError as error:
-    raise ImportError("images need Pillow: pip install 'gpubuf[images]'", name="PIL") from error
+except ImportError as _error:
+    raise ImportError("images need Pillow: pip install 'gpubuf[images]'", name="PIL") from _error
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping

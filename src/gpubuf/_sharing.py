@@ -40,14 +40,16 @@ class SharedHandle:
     """A Buffer's memory and its view of that, for any process on this host. From Buffer.share."""
 
     __module__ = "gpubuf"  # so that pickles have the public name
-    __slots__ = ("_checksum", "_hold", "_name", "_view")
+    __slots__ = ("_checksum", "_hold", "_in_flight", "_name", "_view")
 
     def __init__(
         self, name: bytes, view: _SharedView, checksum: int, /, *, sent: bool = True
     ) -> None:
         self._name, self._view, self._checksum = name, view, checksum
+        self._hold: object = None
         with suppress(*_OUT_OF_REACH):
             self._hold = receive_name(name) if sent else hold_name(name)
+        self._in_flight = sent and self._hold is None
 
     def open(self) -> Buffer:
         """A Buffer of the same memory, which it keeps, with the same view of it.
@@ -57,6 +59,8 @@ class SharedHandle:
         """
         if self._checksum != _checksum(self._name, self._view):
             raise ValueError("the handle is damaged: it is not as share() made it")
+        if self._in_flight:  # What stopped the loading may have passed.
+            self._hold, self._in_flight = receive_name(self._name), False
         return import_buffer(self._name, self._view)
 
     def __reduce__(self) -> tuple[Any, ...]:

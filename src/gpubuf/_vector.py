@@ -38,7 +38,7 @@ class Vector(Locking, PickledByValue):
     See `empty` for the placement. Its `stream` orders only the first zeroing.
     """
 
-    _own_attributes = frozenset({"_storage", "_placement", "_count", "_lock"})
+    _own_attributes = frozenset({"_storage", "_placement", "_count", "_lock", "_is_changing"})
 
     def __init__(
         self,
@@ -86,7 +86,7 @@ class Vector(Locking, PickledByValue):
     @count.setter
     def count(self, count: SupportsIndex) -> None:
         count = operator.index(count)
-        with self._lock:
+        with self._changing():
             if not 0 <= count <= self.capacity:
                 raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
             self._store_count(count)
@@ -116,7 +116,7 @@ class Vector(Locking, PickledByValue):
 
     def fill(self, value: _Source) -> None:
         """Set the items in use to `value`, which is broadcast."""
-        with self._lock:
+        with self._changing():
             self.data[...] = value
 
     def extend(self, items: _Foreign | ReadableBuffer | Sequence[Any]) -> None:
@@ -125,7 +125,7 @@ class Vector(Locking, PickledByValue):
         If that fails, `data` and `capacity` are as they were.
         """
         items = self._as_items(items)
-        with self._lock:
+        with self._changing():
             start = self.count
             end = start + len(items)
             fits = end <= self.capacity
@@ -139,7 +139,7 @@ class Vector(Locking, PickledByValue):
         capacity = operator.index(capacity)
         if capacity < 0:
             raise ValueError(f"capacity must not be negative, but is {capacity}")
-        with self._lock:
+        with self._changing():
             if capacity > self.capacity:
                 # Raises after an overflow, which more room would pass off as a valid count.
                 _ = self.count
@@ -151,10 +151,10 @@ class Vector(Locking, PickledByValue):
 
     def reset(self, preserve: bool = True) -> None:
         """Set `count` to `capacity`, and zero every item unless `preserve`."""
-        with self._lock:
+        with self._changing():
             if not preserve:
                 self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
-            self.count = self.capacity
+            self._store_count(self.capacity)
 
     def __len__(self) -> int:
         return self.count

@@ -341,3 +341,11 @@ def files():
         path = Path(folder, "values.npy")
         gb.save(path, gb.from_numpy(SMALL))
         check(gb.load(path))
+
+
+@anywhere
+def images():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "values.png")
+        gb.save(path, gb.from_numpy(SMALL, "u2"))
+        check(gb.load(path), SMALL.astype("u2"))

@@ -146,8 +146,9 @@ def survives_at_first_use(fault, operation, **when):
     run_under(fault, operation, **when)
     if fault is not FAULTS["sticky"]:
         check_recovery(operation)
-        holdings()
-        assert not gb.allocations()
+        deadline = time.monotonic() + GRACE_SECONDS[-1]
+        while holdings()["allocations"] > 0:
+            assert time.monotonic() < deadline, gb.allocations()
     return fault.failures() > 0
 
 

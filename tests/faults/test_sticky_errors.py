@@ -113,3 +113,15 @@ def test_exit_does_not_wait_for_copies_that_will_never_run():
         kept_until_exit.append(gb.copy_async(np.empty(100), buffer))
         assert not kept_until_exit[-1].done()
         crash_the_gpu()
+
+
+@pytest.mark.parametrize("error", [226, 710, 719, 721, 810])
+def test_what_an_abandoned_copy_was_to_write_is_not_read(error):
+    pinned, source, stream = gb.zeros(9, kind="pinned"), gb.full(9, 1.0), gb.Stream()
+    with stalled(stream):
+        future = gb.copy_async(pinned, source, stream=stream)
+        with fake_driver.failing("cuMemGetInfo", error=error), pytest.raises(gb.DeviceError):
+            gb.empty(2**30, "u1")
+        with pytest.raises(gb.DeviceError):
+            np.asarray(pinned)
+    kept_until_exit.append(future)

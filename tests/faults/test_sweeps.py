@@ -71,13 +71,15 @@ def test_setting_up_contexts_kernels_and_staging(fault):
 
 
 def test_starting_threads():
-    """These start every sort of thread, for every purpose that it has."""
     operations = [op.staged_round_trip, op.conversion_by_numpy, op.callback, op.awaiting]
     on_a_gpu = [op.many_small_copies, op.two_streams, op.array_interface] if ON_THE_STAND_IN else []
     sweep_each_first_use("threads", operations + on_a_gpu)
+    for operation in EVERY_OPERATION:  # Most of them start none.
+        if operation not in operations + on_a_gpu:
+            sweep_first_use("threads", operation)
 
 
 @on_the_stand_in
 def test_a_sticky_error():
-    """These read what queued work writes."""
-    sweep_each_first_use("sticky", [op.two_streams, op.future_on_a_stream, op.chain_of_futures])
+    for operation in EVERY_OPERATION:
+        assert sweep_first_use("sticky", operation), f"{operation} never calls the driver"
