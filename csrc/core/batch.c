@@ -272,7 +272,7 @@ gb_status gb_batch_run(const gb_batch *batch) {
         .device_bytes = run.slot_bytes,
         .upload = run.host == GB_SRC,
         .pieces = run.pieces,
-        .host_bytes = bytes,
+        .helpers = gb_helpers_for(bytes),
         .move_piece = move_piece,
         .enqueue = enqueue_chunk,
         .context = &run,

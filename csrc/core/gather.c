@@ -2,6 +2,8 @@
 
 #include "core/gpu_copy.h"
 #include "core/host_copy.h"
+#include "core/inquiry.h"
+#include "core/locate.h"
 
 // Where the imaginary array starts, and the most that it spans. No real address comes near.
 #define IMAGINARY ((int64_t)1 << 60)
@@ -38,16 +40,6 @@ static void move_rows(const void *context, gb_loop *piece, bool streaming) {
     }
 }
 
-// Stops at the first source that is not pageable.
-static gb_status claim_sources(const gb_copy *first, const gb_rows *rows, gb_claim *claim) {
-    const gb_range span = gb_loop_span(&first->loop, GB_SRC);
-    for (int64_t row = 0; row < rows->count && claim->users == 0; row++) {
-        const gb_range range = {span.start + (rows->sources[row] - rows->sources[0]), span.size};
-        GB_TRY(gb_claim_add(claim, (gb_access){range, false, NULL}));
-    }
-    return GB_OK;
-}
-
 bool gb_can_gather(const gb_copy *first, int64_t count) {
     const gb_heap heap = first->allocations[GB_DST]->heap;
     return count > 1 && heap != GB_HEAP_HOST && heap != GB_HEAP_PINNED &&
@@ -55,28 +47,42 @@ bool gb_can_gather(const gb_copy *first, int64_t count) {
            gb_loop_span(&first->loop, GB_SRC).size <= IMAGINARY / SPANS_PER_ROW / count;
 }
 
-gb_status gb_gather(const gb_copy *first, const gb_rows *rows, const gb_order *order,
-                    bool *out_done) {
+// The sources are taken to be pageable, and `around` each lie the bytes that are read.
+static gb_status upload(const gb_copy *first, const gb_rows *rows, gb_range around,
+                        const gb_order *order) {
     gb_allocation *dst = first->allocations[GB_DST];
-    *out_done = false;
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_TRY(claim_sources(first, rows, &claim));
-    if (claim.users != 0) {
-        return GB_OK;
-    }
-    const gathering self = {rows, SPANS_PER_ROW * gb_loop_span(&first->loop, GB_SRC).size,
+    const gathering self = {rows, SPANS_PER_ROW * around.size,
                             (int64_t)(first->loop.address[GB_SRC] - rows->sources[0])};
     gb_loop whole;
     gb_loop_copy(&whole, &first->loop);
     whole.address[GB_SRC] = imaginary_start(&self, 0);
     whole.axes[whole.ndim++] = (gb_axis){rows->count, {rows->dst_stride, self.spacing}};
     gb_loop_sort(&whole, GB_DST);
+
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
     GB_TRY(gb_claim_add(&claim, (gb_access){gb_loop_span(&whole, GB_DST), true, dst}));
+    for (int64_t row = 0; row < rows->count; row++) {
+        const gb_range range = {rows->sources[row] + around.start, around.size};
+        GB_TRY(gb_claim_add(&claim, (gb_access){range, false, &gb_ordinary_memory}));
+    }
     GB_TRY(gb_order_wait(order, &claim));
 
     gb_plan plan;
     const gb_place places[2] = {{GB_ON_GPU, dst->device}, {GB_PAGEABLE, NULL}};
     gb_plan_copy(&whole, places, false, &plan);
-    *out_done = true;
     return gb_copy_across_link(dst->device, &plan, &(gb_piece_mover){move_rows, &self});
+}
+
+gb_status gb_gather(const gb_copy *first, const gb_rows *rows, const gb_order *order,
+                    bool *out_done) {
+    const gb_range span = gb_loop_span(&first->loop, GB_SRC);
+    const gb_range around = {span.start - rows->sources[0], span.size};
+    gb_inquiry inquiry = {.addresses = rows->sources, .count = rows->count, .around = around};
+    *out_done = gb_inquiry_start(&inquiry);
+    if (!*out_done) {
+        return GB_OK;
+    }
+    const gb_status status = upload(first, rows, around, order);
+    *out_done = gb_inquiry_finish(&inquiry);
+    return status;
 }

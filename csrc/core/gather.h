@@ -15,5 +15,6 @@ typedef struct {
 // `first` copies the first of `count` rows into a new allocation.
 bool gb_can_gather(const gb_copy *first, int64_t count);
 
-// If a source turns out not to be pageable, nothing is copied and `out_done` is false.
+// If a source turns out not to be pageable, `out_done` is false, and all rows have to be copied
+// again.
 gb_status gb_gather(const gb_copy *first, const gb_rows *, const gb_order *, bool *out_done);

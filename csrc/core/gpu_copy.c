@@ -119,9 +119,14 @@ gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan,
                          &copy.pieces);
         pipeline.pinned_bytes = crossing->chunk_bytes;
         pipeline.pieces = copy.pieces.count;
-        pipeline.host_bytes =
+        const int64_t host_bytes =
             crossing->bytes / wire_size * gb_loop_itemsize(&plan->loop, crossing->host);
-        copy.streaming = gb_crossing_streams(crossing->host, pipeline.host_bytes);
+        const bool plain_download = !pipeline.upload && crossing->bytes > GB_MAX_RING &&
+                                    !gb_loop_converts(&first) && gb_loop_is_dense(&first, GB_DST);
+        pipeline.helpers =
+            (int)gb_min(gb_helpers_for(host_bytes),
+                        (plain_download ? GB_MAX_PLAIN_DOWNLOAD_THREADS : GB_MOST_THREADS) - 1);
+        copy.streaming = gb_crossing_streams(crossing->host, host_bytes);
     }
     return gb_pipeline_run(&pipeline);
 }

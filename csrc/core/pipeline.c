@@ -177,8 +177,7 @@ static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
                  .first = *done,
                  .chunks = chunks};
     note_arrivals(&state, 0);
-    gb_job job = {
-        .step = move_next_piece, .context = &state, .helpers = gb_helpers_for(work->host_bytes)};
+    gb_job job = {.step = move_next_piece, .context = &state, .helpers = work->helpers};
     gb_job_post(&job);
     const gb_status status = drive(&state);
     gb_job_withdraw(&job);

@@ -13,8 +13,8 @@ typedef struct {
 
     // The host's part, if it has one: before each chunk's GPU work in an upload, or else after it.
     bool upload;
-    int64_t pieces;     // per chunk
-    int64_t host_bytes; // in all, which decides how many threads help
+    int64_t pieces; // per chunk
+    int helpers;
     void (*move_piece)(const void *context, const gb_chunk *, int64_t piece);
 
     gb_status (*enqueue)(const void *context, const gb_chunk *, gb_stream);

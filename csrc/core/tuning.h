@@ -15,6 +15,9 @@
 // The least work that repays another thread, and how many of them saturate the host's memory.
 #define GB_BYTES_PER_THREAD (32 * GB_KIB)
 #define GB_MAX_THREADS 14
+// The link is slow to write what is still in a core's cache, so a plain download that goes round
+// the ring is fastest with so few threads that their caches hold well under all of it.
+#define GB_MAX_PLAIN_DOWNLOAD_THREADS 10
 // How long an idle worker stays awake for the next call.
 #define GB_WORKER_SPIN_NS 300000
 
@@ -40,3 +43,8 @@
 #define GB_MAX_BATCHED_PAGEABLE (16 * GB_MIB)
 #define GB_MAX_BATCHED_ON_DEVICE (2 * GB_MIB)
 #define GB_MAX_BATCHED (256 * GB_KIB)
+
+// When a worker asks the driver about the arrays of a stack while they are already being read.
+#define GB_READ_EARLY_FROM_ARRAYS 128
+#define GB_READ_EARLY_FROM_THREADS 6
+#define GB_MAX_READ_EARLY (32 * GB_KIB)

@@ -14,6 +14,14 @@ pytestmark = pytest.mark.backends("fake", "gpu")
 COUNT, LENGTH = 300, 256
 
 
+@pytest.fixture(autouse=True, params=[1, 8], ids=["asking first", "asking meanwhile"])
+def threads(request):
+    gb.configure(threads=request.param)
+    gb.synchronize()  # Undoes the pins of earlier tests.
+    yield
+    gb.configure(threads=None)
+
+
 def into_separate_buffers(arrays, stream):
     whole = gb.empty((COUNT, LENGTH), "i4")
     gb.copy_many(zip(whole, arrays, strict=True), stream=stream)
@@ -79,3 +87,30 @@ def test_a_stack_follows_a_pending_download_into_one_of_its_arrays():
         gb.copy_async(arrays[170], source, after=stream.record())
         stall.release_after()
         assert_identical(gb.stack(arrays), expected)
+
+
+def crossings_with(last):
+    arrays = [np.zeros(1024, "u1")] * COUNT + [last]
+    fake_driver.reset_counters()
+    gb.stack(arrays)
+    return fake_driver.moved_bytes("upload") // (len(arrays) * 1024)
+
+
+@pytest.mark.backends("fake")
+def test_nothing_is_read_early_while_a_released_pin_could_be_undone():
+    array = np.zeros(1024, "u1")
+    gb.pin(array)
+    assert crossings_with(array) == 1
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.parametrize(
+    ("concurrent", "crossings"),
+    [
+        pytest.param(n, n + 1, marks=pytest.mark.isolated(FAKE_CUDA_CONCURRENT_MANAGED_ACCESS=n))
+        for n in (0, 1)
+    ],
+)
+def test_nothing_is_read_early_where_managed_memory_can_fault(concurrent, crossings):
+    gb.configure(threads=8)
+    assert crossings_with(np.asarray(gb.zeros(1024, "u1", kind="pinned"))) == crossings

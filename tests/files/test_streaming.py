@@ -2,7 +2,6 @@
 
 import gc
 import os
-import signal
 import threading
 import time
 
@@ -126,7 +125,7 @@ def test_ctrl_c_stops_every_reader(npy, before_each_read):
     def read_slowly():
         reads.append(threading.current_thread())
         if threading.current_thread() is threading.main_thread():
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         time.sleep(0.02)
 
     before_each_read(read_slowly)
