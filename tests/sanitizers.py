@@ -30,12 +30,13 @@ SANITIZERS = {
     "address": Sanitizer(
         "-fsanitize=address,undefined -fno-sanitize-recover=all",
         "asan",
+        # An instrumented copy is too slow to be interrupted within the time that is promised.
         """
         test_allocation.py test_bad_input.py test_buffer_protocol.py test_c_api.py
         test_copy_many.py test_copy_property.py test_dtypes.py test_futures.py test_lifetimes.py
         test_map.py test_overlap.py test_pickle.py test_stack.py test_state_machine.py
         test_interruption.py test_textures.py test_views.py exchange sharing
-        arguments/test_changing_operands.py faults
+        arguments/test_changing_operands.py faults -k "not (long and interrupted)"
         """,
     ),
     "thread": Sanitizer(
