@@ -83,7 +83,7 @@ def test_children_forked_while_threads_churn():
 
 @pytest.mark.backends("fake")
 @pytest.mark.isolated
-def test_a_child_may_drop_the_parents_gpu_memory_and_textures():
+def test_a_forked_child_may_drop_the_parents_gpu_memory_and_textures():
     def drops_them():
         assert "'on the GPU'" in gb.report()
         held.clear()
