@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex, TypeA
 import numpy as np
 
 from gpubuf._core import Buffer, copy, copy_many, empty, placement_of, zeros
-from gpubuf._kernels import as_tuple
 from gpubuf._pickling import PickledByValue
+from gpubuf._shapes import as_tuple
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -67,6 +67,7 @@ class Field(PickledByValue):
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of a cell, or of each of its components."""
         return self._storage.geometry.dtype
 
     @property
@@ -76,10 +77,12 @@ class Field(PickledByValue):
 
     @property
     def components(self) -> int | None:
+        """The length of the component axis, or None if there is none."""
         return self._storage.geometry.components
 
     @property
     def layout(self) -> _Layout:
+        """How the components are stored: "planar" or "interleaved"."""
         return self._storage.geometry.layout
 
     @property

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import atexit
-import itertools
 import operator
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpubuf._core import Buffer, empty, zeros
+from gpubuf._shapes import as_tuple
 
 if TYPE_CHECKING:
     from gpubuf._core import _Device, _Shape
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 _GRID_LIMITS = (2**31 - 1, 2**16 - 1, 2**16 - 1)
 # Enough that threads at different addresses seldom meet, in 256 KiB.
 _LOCK_COUNT = 2**16
-_MAX_AXES = 64
 
 _lock_tables: dict[str, Buffer] = {}
 
@@ -62,14 +60,6 @@ def lock_table(device: _Device = None) -> Buffer:
         _lock_tables.setdefault(name, table)
         atexit.register(_lock_tables.clear)  # It is no leak of the program's.
     return _lock_tables[name]
-
-
-def as_tuple(shape: _Shape) -> tuple[int, ...]:
-    entries = shape if isinstance(shape, Iterable) else [shape]
-    extents = tuple(map(operator.index, itertools.islice(entries, _MAX_AXES + 1)))
-    if len(extents) > _MAX_AXES:
-        raise ValueError(f"there can be at most {_MAX_AXES} axes, but more were given")
-    return extents
 
 
 def _can_launch(grid: tuple[int, int, int]) -> bool:

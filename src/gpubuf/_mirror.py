@@ -58,10 +58,12 @@ class Mirror(Locking, PickledByValue):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of both sides."""
         return self._device.buffer.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of both sides."""
         return self._device.buffer.dtype
 
     @contextmanager

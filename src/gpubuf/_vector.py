@@ -19,9 +19,9 @@ from gpubuf._core import (
     wrap,
     zeros,
 )
-from gpubuf._kernels import as_tuple
 from gpubuf._locking import Locking
 from gpubuf._pickling import PickledByValue
+from gpubuf._shapes import as_tuple
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -65,10 +65,12 @@ class Vector(Locking, PickledByValue):
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy dtype of `data`."""
         return self._storage.dtype
 
     @property
     def item_shape(self) -> tuple[int, ...]:
+        """The shape of one item."""
         return self._storage.shape[1:]
 
     @property
