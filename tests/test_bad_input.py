@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.exceptions import AxisError
+from numpy_versions import COPYTO_CHECKS_INTEGERS, needs
 from support import PLACES, Twin
 
 import gpubuf as gb
@@ -133,7 +134,9 @@ def test_bad_call(call):
         (np.ones((3, 4), "i8"), {"casting": "safe"}, TypeError, ["int64", "int32", "safe"]),
         (1, {"casting": "reckless"}, ValueError, ["casting", "reckless"]),
         (1, {"casting": 3}, TypeError, ["casting"]),
-        (2**40, {}, OverflowError, [str(2**40), "int32"]),
+        pytest.param(
+            2**40, {}, OverflowError, [str(2**40), "int32"], marks=needs(COPYTO_CHECKS_INTEGERS)
+        ),
         (None, {}, TypeError, []),
         ([[1, 2], [3]], {}, ValueError, []),
     ],

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy_versions import COPYTO_CHECKS_INTEGERS, needs
 from support import (
     DIRECTIONS,
     PLACES,
@@ -120,7 +121,12 @@ def test_no_pairs():
         pytest.param((np.zeros(3, "i4"), np.zeros(3)), TypeError, id="casting"),
         pytest.param((b"abc", np.zeros(3, "u1")), ValueError, id="read-only"),
         pytest.param((np.ndarray(3, "u1", bytearray(1), 0, (0,)), 1), ValueError, id="overlap"),
-        pytest.param((np.zeros(3, "u1"), 256), OverflowError, id="scalar"),
+        pytest.param(
+            (np.zeros(3, "u1"), 256),
+            OverflowError,
+            id="scalar",
+            marks=needs(COPYTO_CHECKS_INTEGERS),
+        ),
         pytest.param(([0], [1]), TypeError, id="list as dst"),
         pytest.param((np.zeros(3),), (TypeError, ValueError), id="one item"),
         pytest.param((np.zeros(3), 1, 2), (TypeError, ValueError), id="three items"),

@@ -71,7 +71,7 @@ def test_copies_that_nobody_waits_for_happen_in_order():
         gb.copy_async(src, 0, stream=next(streams))
     assert_identical(stops[-1].to_numpy(), values)
     gb.synchronize()
-    assert not any(np.array(stop).any() for stop in stops[:-1])
+    assert not any(gb.wrap(stop).to_numpy().any() for stop in stops[:-1])
 
 
 @pytest.mark.parametrize(

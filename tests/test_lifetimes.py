@@ -97,7 +97,7 @@ CALLS = {
     "explain": lambda buffer, array, label: gb.explain(buffer, array),
     "to_numpy": lambda buffer, array, label: (buffer.to_numpy(), buffer.to_numpy(array)),
     "item": lambda buffer, array, label: buffer[0].item(),
-    "array": lambda buffer, array, label: np.array(buffer),
+    "array": lambda buffer, array, label: buffer.__array__(copy=True),
     "map": lambda buffer, array, label: (use_map(buffer, "r"), use_map(buffer, "rw")),
     "unused map": lambda buffer, array, label: buffer.map(),
 }

@@ -20,6 +20,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from numpy_versions import DLPACK_IMPORTS_ARE_WRITABLE
 from offers import DLPackOf, InterfaceOf
 from stalling import stall_stream
 from support import assert_identical, places, put, random_array
@@ -28,6 +29,7 @@ import gpubuf as gb
 
 LABEL = "state machine"
 HOLD_SECONDS = 0.005
+HOST_VIEWS = [np.asarray, np.from_dlpack] if DLPACK_IMPORTS_ARE_WRITABLE else [np.asarray]
 # Steps choose among the arrays that were used last, so that most of them meet pending work.
 RECENT = 4
 STREAMS_PER_DEVICE = 2
@@ -234,7 +236,7 @@ class Program(RuleBasedStateMachine):
         ways = exports_of(array.buffer)
         self.add_alias(array, ways[way % len(ways)](array.buffer, self.stream(stream)))
 
-    @rule(array=arrays, make_view=st.sampled_from([np.asarray, np.from_dlpack]))
+    @rule(array=arrays, make_view=st.sampled_from(HOST_VIEWS))
     def view_on_the_host(self, array, make_view):
         """The view is read only now. Later on, only gpubuf knows what is pending on it."""
         array = self.use(array)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from numpy_versions import ARRAY_ASKS_FOR_A_COPY, needs
 from support import BFLOAT16, HOST_VISIBLE_KINDS, KiB, MiB, Twin, assert_identical, random_array
 
 import gpubuf as gb
@@ -98,6 +99,7 @@ def test_asarray_of_device_memory_is_refused_with_advice(shape):
         np.asarray(gb.zeros(shape))
 
 
+@needs(ARRAY_ASKS_FOR_A_COPY)
 @pytest.mark.parametrize("dtype", ["i4", "M8[ms]"])
 def test_array_makes_a_copy_of_any_kind(kind, dtype):
     twin = Twin.random((5, 6), dtype, kind)
@@ -107,6 +109,7 @@ def test_array_makes_a_copy_of_any_kind(kind, dtype):
     twin.check()
 
 
+@needs(ARRAY_ASKS_FOR_A_COPY)
 def test_array_takes_a_dtype(kind):
     values = random_array((5, 6), "i2")
     assert_identical(np.array(gb.from_numpy(values, kind=kind), "f8"), values.astype("f8"))

@@ -26,8 +26,8 @@ Box = tuple[slice, ...]
 
 
 def cells_of(field: gb.Field) -> Any:
-    if field.data.device == "cpu":
-        return np.from_dlpack(field.data)
+    if field.data.kind == "host":
+        return np.asarray(field.data)
     import cupy
 
     cupy.cuda.Device(int(field.data.device.removeprefix("cuda:"))).use()
@@ -51,9 +51,9 @@ def shell_of(shape: tuple[int, ...]) -> Iterator[Box]:
             yield (*interior[:axis], slice(layer, layer + 1), *interior[axis + 1 :])
 
 
-def solve(grid: MPI.Cartcomm, start: NDArray[np.float64]) -> NDArray[np.float64]:
+def solve(grid: MPI.Cartcomm, start: NDArray[np.float64], kind: str) -> NDArray[np.float64]:
     """Advance this rank's part of the box."""
-    now, later = gb.Field(start.shape, np.float64), gb.Field(start.shape, np.float64)
+    now, later = (gb.Field(start.shape, np.float64, kind=kind) for _ in range(2))
     now.interior[...] = start
     exchange = HaloExchange(grid, now)
     for _ in range(STEPS):
@@ -69,15 +69,16 @@ def solve(grid: MPI.Cartcomm, start: NDArray[np.float64]) -> NDArray[np.float64]
 
 def main(path: str) -> None:
     world = MPI.COMM_WORLD
-    devices = gb.devices()
-    gpus = [info.device for info in devices if info.device != "cpu"] or ["cpu"]
-    gb.set_device(gpus[world.Split_type(MPI.COMM_TYPE_SHARED).rank % len(gpus)])
+    gpus = [info.device for info in gb.devices() if info.device != "cpu"]
+    rank_on_host = world.Split_type(MPI.COMM_TYPE_SHARED).rank
+    if gpus:
+        gb.set_device(gpus[rank_on_host % len(gpus)])
 
     grid = world.Create_cart(MPI.Compute_dims(world.size, 3), PERIODIC)
     shares = zip(SHAPE, grid.coords, grid.dims, strict=True)
     mine = tuple(slice(n * i // parts, n * (i + 1) // parts) for n, i, parts in shares)
     heat = np.random.default_rng(0).random(SHAPE)
-    if parts := grid.gather((mine, solve(grid, heat[mine]))):
+    if parts := grid.gather((mine, solve(grid, heat[mine], "device" if gpus else "host"))):
         for box, values in parts:
             heat[box] = values
         gb.save(path, heat)

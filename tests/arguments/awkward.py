@@ -4,6 +4,7 @@ import functools
 import itertools
 
 import numpy as np
+from numpy_versions import SURVIVES_SHRINKING_LISTS
 
 import gpubuf as gb
 
@@ -102,3 +103,5 @@ MAKERS = {
     "a huge broadcast": lambda: np.broadcast_to(np.uint8(1), (2**31, 2**31)),
     "an array whose __del__ calls gpubuf": lambda: np.ones((2, 3)).view(_UsesGpubufWhenDropped),
 }
+if not SURVIVES_SHRINKING_LISTS:
+    del MAKERS["a list that empties itself"]

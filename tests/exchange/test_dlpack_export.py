@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from dlpack import CPU, CUDA, IS_COPIED, LEGACY, READ_ONLY, VERSIONED
 from foreign_arrays import SHAPE, each_ascending_view, needs_driver, read_strided
+from numpy_versions import DLPACK_IMPORTS_ARE_WRITABLE, HAS_DLPACK_1, needs
 from support import HOST_VISIBLE_KINDS, assert_identical, random_array, random_bytes
 
 import gpubuf as gb
@@ -210,6 +211,7 @@ def test_a_bad_argument_is_named(keywords, error):
         gb.empty(3).__dlpack__(**keywords)
 
 
+@needs(DLPACK_IMPORTS_ARE_WRITABLE)
 @each_ascending_view
 @pytest.mark.parametrize("kind", HOST_VISIBLE_KINDS)
 def test_numpy_writes_through_what_it_imports(kind, take):
@@ -219,6 +221,7 @@ def test_numpy_writes_through_what_it_imports(kind, take):
     assert_identical(buffer, values)
 
 
+@needs(HAS_DLPACK_1)
 def test_numpy_can_ask_for_any_kind_on_the_cpu(kind):
     values = random_array(SHAPE, "i4")
     assert_identical(np.from_dlpack(gb.from_numpy(values, kind=kind), device="cpu"), values)

@@ -10,6 +10,7 @@ import pytest
 from dlpack import LegacyProducer, Producer, TableProducer
 from foreign import LEGACY_STREAM, PER_THREAD_STREAM
 from foreign_arrays import SHAPE, Allocator, Interface, needs_driver, read_on
+from numpy_versions import HAS_DLPACK_1, needs
 from stalling import stalled, with_own_queues
 from support import assert_identical, random_array
 
@@ -91,6 +92,7 @@ def test_stream_minus_one_waits_for_nothing(kind):
         assert not future.done()
 
 
+@needs(HAS_DLPACK_1)
 @pytest.mark.parametrize(
     ("kind", "device"),
     [("pinned", None), ("mapped", None), ("managed", None), ("managed", "cpu"), ("device", "cpu")],

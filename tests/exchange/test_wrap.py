@@ -7,6 +7,7 @@ import mmap
 import numpy as np
 import pytest
 from foreign_arrays import SHAPE, Allocator, each_view, needs_driver
+from numpy_versions import HAS_DLPACK_1
 from support import BFLOAT16, assert_identical, random_array
 
 import gpubuf as gb
@@ -57,7 +58,8 @@ def test_a_read_only_object_stays_read_only(source):
     assert buffer.readonly
     assert memoryview(buffer).readonly
     assert not np.asarray(buffer).flags.writeable
-    assert not np.from_dlpack(buffer).flags.writeable
+    if HAS_DLPACK_1:
+        assert not np.from_dlpack(buffer).flags.writeable
     for write in (lambda: buffer.fill(0), lambda: buffer.map().__enter__()):
         with pytest.raises(ValueError, match="read-only"):
             write()

@@ -29,6 +29,8 @@ ON_THE_STAND_IN = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 # What the driver refuses to take back is lost. Any release starts by making its context current.
 REFUSED_RELEASE = re.compile(r"cu\w*(Free|Unregister|Destroy|Close|PushCurrent)\w* failed")
 LOST_WITH_A_RELEASE = {"handles", "device bytes", "pinned bytes", "managed bytes", "mapped bytes"}
+# Python drops the exception of a Python function if it has no memory for the caller's frame.
+LOST_BY_PYTHON = re.compile(r"<function \S+ at \w+> returned NULL without setting an exception")
 # How long gpubuf's threads get to let go, on each attempt to show that a run leaks nothing.
 GRACE_SECONDS = (0.01, 0.01, 0.05, 0.2, 1, 5)
 
@@ -113,6 +115,9 @@ def run_under(fault, operation, **when):
             operation()
         except fault.exception as error:
             errors.append((type(error), str(error)))
+        except SystemError as error:
+            if fault is not FAULTS["python memory"] or not LOST_BY_PYTHON.match(str(error)):
+                raise
     if fault is not FAULTS["sticky"]:
         gb.synchronize()  # for what is still to be reported
     for exception, message in errors:
