@@ -70,6 +70,12 @@ def test_the_blocks_for_mpi_run_on_two_ranks():
     assert ranks.run(2, "-c", f"{block}print('done')").count("done") == 2
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_no_python_block_hides_under_another_name(page):
+    assert {language for language, _ in FENCED.findall(read(page))} <= {"python", "c", "sh", "text"}
+    assert "```" not in prose(page)
+
+
 def prose(page):
     return FENCED.sub("", read(page))
 

@@ -4,6 +4,7 @@ import importlib.util
 import io
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,13 @@ from example_programs import EXAMPLES, load_example
 from support import assert_identical, random_array
 
 import gpubuf as gb
+
+
+def test_every_example_is_named_by_a_test():
+    """Those that need CuPy, MPI or a compiler are run beside the other tests that do."""
+    tests = "".join(path.read_text("utf-8") for path in Path(__file__).parent.rglob("test_*.py"))
+    names = [path.name for path in EXAMPLES.iterdir() if path.name != "__pycache__"]
+    assert [name for name in names if f'"{name}"' not in tests] == []
 
 
 def printed_numbers(name):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ranks
+from example_programs import EXAMPLES
 from support import assert_identical
 
 HERE = Path(__file__).parent
@@ -33,5 +34,5 @@ def solved_by_numpy():
 def test_the_heat_example_equals_a_plain_solver(backend, tmp_path, count):
     if backend == "gpu":
         pytest.importorskip("cupy")
-    ranks.run(count, HERE.parents[1] / "docs/examples/heat.py", tmp_path / "heat.npy")
+    ranks.run(count, EXAMPLES / "heat.py", tmp_path / "heat.npy")
     assert_identical(np.load(tmp_path / "heat.npy"), solved_by_numpy())
