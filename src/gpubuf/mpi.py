@@ -98,9 +98,11 @@ class _Channels(NamedTuple):
     tags: Iterator[int]
 
 
-@cache  # rather than a constant, since MPI may not be initialised at import
-def _channels_key() -> int:
+def _create_channels_key() -> int:
     return MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, channels: channels.comm.Free())
+
+
+_channels_key = cache(_create_channels_key)  # MPI may not be initialised at import.
 
 
 def _private_channel(comm: MPI.Cartcomm) -> tuple[MPI.Cartcomm, int]:
