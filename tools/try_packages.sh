@@ -25,13 +25,14 @@ from_git() {
 }
 
 # Where a toolkit is installed this is the offline build, since the wheel came from the other.
+# pip would cache the build under the name of the file, whatever that comes to hold.
 from_sdist() {
     python3 -m venv sdist
     if [[ -d ${CUDA_HOME:-/usr/local/cuda} ]]; then
         sdist/bin/pip install "setuptools>=77" "numpy>=2"
-        sdist/bin/pip install --no-build-isolation --no-index "$sdist"
+        sdist/bin/pip install --no-cache-dir --no-build-isolation --no-index "$sdist"
     else
-        sdist/bin/pip install "$sdist"
+        sdist/bin/pip install --no-cache-dir "$sdist"
     fi
     sdist/bin/python -m gpubuf
 }
