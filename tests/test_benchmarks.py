@@ -38,8 +38,8 @@ WORK = {
     "new array": to_new("host", device("f4", *PLANE)[1:-1, 1:-1]),
     "host copy": HOST_COPY,
     "fill": Fill(device("f4", *PLANE)[1:-1, 1:-1]),
-    "stack": Batch(5, host("f4", 1024), stacks=True),
-    "copy_many": Batch(5, host("f4", 1024), stacks=False),
+    "stack": Batch(5, to("device", host("f4", 1024)), stacks=True),
+    "copy_many": Batch(5, to("device", host("f4", 1024)), stacks=False),
     "allocate": Allocate(pinned("f4", *PLANE)),
     "pin": Pin(pinned("f4", *PLANE)),
     "slice": Slice(device("f4", *PLANE), "10:20, ::2"),
@@ -132,7 +132,7 @@ def test_a_copy_that_skips_one_element_fails_the_run(run, monkeypatch, capsys):
     [
         ("upload", "copy", lambda dst, src: None),
         ("new buffer", "from_numpy", lambda src: gb.zeros(src.shape, src.dtype)),
-        ("stack", "stack", lambda arrays: gb.from_numpy(np.stack(arrays[::-1]))),
+        ("stack", "stack", lambda arrays, *_, **__: gb.from_numpy(np.stack(arrays[::-1]))),
         ("copy_many", "copy_many", lambda pairs: gb.copy(*next(pairs))),
     ],
 )

@@ -5,6 +5,9 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
+    from benchmarks import cores
+
+    cores.restrict(sys.argv[1:])
     from benchmarks.command import main
 
     sys.exit(main())

@@ -6,6 +6,7 @@ import numpy as np
 
 import gpubuf as gb
 
+from .callers import this_caller
 from .host_memory import holds
 from .libraries import NumPy
 from .timing import time_call
@@ -60,7 +61,7 @@ def parent_holds(library, memory, parent, operand, expected):
 
 
 def take_turn(*rotations):
-    turn = next(_turns)
+    turn = next(_turns) if this_caller.number is None else this_caller.number
     return [arrays[turn % len(arrays)] for arrays in rotations]
 
 
@@ -72,7 +73,7 @@ class CopyArrays:
         self._work, self._library, self._memory = work, library, memory
         self._values = memory.sources(src, memory.rotation(src.parent_nbytes))
         self._src_parents = [place(library, src, array) for array in self._values]
-        self._srcs = views(library, self._src_parents, src)
+        self.srcs = views(library, self._src_parents, src)
         self._dst_parents = self.dsts = [None]
         if not work.allocates:
             count = memory.rotation(dst.parent_nbytes)
@@ -80,7 +81,7 @@ class CopyArrays:
             self.dsts = views(library, self._dst_parents, dst)
 
     def _sources(self, takes_parent):
-        return self._src_parents if takes_parent else self._srcs
+        return self._src_parents if takes_parent else self.srcs
 
     def next_pair(self, takes_parent=False):
         return take_turn(self.dsts, self._sources(takes_parent))

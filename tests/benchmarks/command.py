@@ -7,10 +7,13 @@ import time
 from pathlib import Path
 
 from . import __doc__ as description
-from . import report
+from . import cores, report, sweep_report
+from .conditions import CONDITIONS
 from .measurement import measure
+from .records import RecordFile, as_record, read_records
 from .rows import GROUPS
 from .supervisor import measure_supervised
+from .sweep import draw_sweep
 
 _PROGRAM = "python tests/benchmarks"
 
@@ -21,17 +24,28 @@ def _parse(arguments, groups):
     add = outputs.add_argument
     add("--json", metavar="PATH", type=Path, help="write every contender's figure there")
     add("--markdown", metavar="PATH", type=Path, help="write the tables there, as a docs page")
-    parser = argparse.ArgumentParser(_PROGRAM, description=description, parents=[outputs])
+    parser = argparse.ArgumentParser(
+        _PROGRAM, description=description, parents=[outputs, cores.option]
+    )
     add = parser.add_argument
-    add("--group", nargs="+", choices=groups, help="default: table, or with --rows, every group")
+    add(
+        "--group",
+        nargs="+",
+        choices={**groups, "sweep": None},
+        help="default: table, or with --rows, every group",
+    )
     add("--rows", metavar="REGEX", help="only the rows whose names contain a match")
     add("--no-peers", action="store_true", help="leave out CuPy and PyTorch")
-    add("--pause", metavar="MS", type=float, default=0, help="sleep before each timed call")
-    add("--budget", metavar="MS", type=float, default=100, help="time to spend on a contender")
+    add("--seed", metavar="N", type=int, default=0, help="draw the sweep's cases from this")
+    add("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS, help="of the sweep")
+    add("--pause", metavar="MS", type=float, help="sleep before each timed, or each paused, call")
+    add("--budget", metavar="MS", type=float, help="time to spend on a contender's figure")
     add("--cold", metavar="MIB", type=int, default=512, help="memory to rotate an operand over")
     add("--limit", metavar="S", type=float, default=60, help="give up on a row that takes longer")
     add("--in-process", action="store_true", help="for profilers: a crash or a hang ends the run")
+    add("--replay", metavar="JSON", type=Path, help="measure nothing; summarise or chart that run")
     options = parser.parse_args(arguments)
+    groups = {**groups, "sweep": groups.get("sweep") or [draw_sweep(options.seed)]}
     tables = [
         table._replace(rows=rows)
         for name in options.group or (groups if options.rows else ["table"])
@@ -44,9 +58,16 @@ def _parse(arguments, groups):
     return options, tables, f"{_PROGRAM} {shlex.join(repeatable)}".rstrip()
 
 
+def _replay(options):
+    print("\n".join(sweep_report.summary(read_records(options.replay))))
+
+
 def main(arguments=None, groups=GROUPS):
     """Print each row as it finishes. Return 1 if gpubuf failed any, else 0."""
     options, tables, command = _parse(arguments, groups)
+    if options.replay:
+        _replay(options)
+        return 0
     start = time.perf_counter()
     sections = [report.Section(table, []) for table in tables]
     slots = [section for section in sections for _ in section.table.rows]
@@ -54,18 +75,26 @@ def main(arguments=None, groups=GROUPS):
     measurements = (measure if options.in_process else measure_supervised)(rows, options)
     bench = next(measurements)
     print(report.heading(command, bench), flush=True)
+    record_file = options.json and RecordFile(options.json, command, bench)
+
+    def write_page():
+        if options.markdown:
+            page = report.as_markdown(command, bench, sections)
+            options.markdown.write_text(page, encoding="utf-8")
+
+    # The files are written as the rows finish, so that a run that is cut short leaves its figures.
     for (table, outcomes), outcome in zip(slots, measurements, strict=True):
-        if not outcomes:
-            print(report.table_heading(table))
         outcomes.append(outcome)
-        print(report.row_line(table, outcome), flush=True)
-        # After every row, so that a run that is cut short leaves its figures.
-        for path, render in [
-            (options.json, report.as_json),
-            (options.markdown, report.as_markdown),
-        ]:
-            if path:
-                path.write_text(render(command, bench, sections), encoding="utf-8")
+        if record_file:
+            record_file.append(as_record(table.title, outcome))
+        if table.columns:
+            if len(outcomes) == 1:
+                print(report.table_heading(table))
+            print(report.row_line(table, outcome), flush=True)
+            write_page()
+    if record_file:
+        record_file.finish(geometric_means=report.geometric_means(sections))
+    write_page()
     print(report.summary(sections))
     print(f"- The run took {time.perf_counter() - start:.0f} s")
     return int(any(outcome.failed for section in sections for outcome in section.outcomes))

@@ -2,11 +2,14 @@
 
 import math
 import statistics
+import time
 from dataclasses import dataclass, field
 
-from .libraries import KERNEL_ALONE, OURS, PLAIN, UPLOAD_ALONE
+from .conditions import BACK_TO_BACK
+from .libraries import EXPERT, KERNEL_ALONE, OURS, PLAIN, UPLOAD_ALONE
 from .rows import Row
 
+SUFFICIENT_SHARE_OF_CEILING = 0.9
 _HOPELESS_FACTOR = 2
 
 
@@ -19,6 +22,7 @@ class Result:
     seconds: float | None = None
     repeats: int = 0
     failure: str | None = None
+    condition: str = BACK_TO_BACK
 
 
 @dataclass
@@ -26,11 +30,12 @@ class Outcome:
     row: Row
     least_seconds: float | None  # What the hardware's ceilings allow.
     results: list[Result] = field(default_factory=list)
+    wall_seconds: float | None = None  # What the whole row took, with its set-up and checks.
 
-    def seconds(self, tier):
+    def seconds(self, tier, condition=BACK_TO_BACK):
         """Return the tier's best median, or None if nothing in it gave the right result."""
-        timed = (r.seconds for r in self.results if r.tier == tier and not r.failure)
-        return min(timed, default=None)
+        timed = (r for r in self.results if r.tier == tier and not r.failure)
+        return min((r.seconds for r in timed if r.condition == condition), default=None)
 
     def speedup(self, tier):
         return _ratio(self.seconds(tier), self.seconds(OURS))
@@ -42,6 +47,17 @@ class Outcome:
     @property
     def share_of_ceiling(self):
         return _ratio(self.least_seconds, self.seconds(OURS))
+
+    @property
+    def is_met(self):
+        """Whether the row is at its target or near its ceiling; None if that cannot be told."""
+        if not self.row.target:
+            return None
+        if (self.share_of_ceiling or 0) >= SUFFICIENT_SHARE_OF_CEILING:
+            return True
+        if self.share_of_target is None:
+            return False if self.failed else None
+        return self.share_of_target >= 1
 
     @property
     def share_hidden(self):
@@ -63,27 +79,40 @@ def _describe(error):
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
-def _run_trial(trial, contender, best_so_far, schedule):
+def _hopeless_seconds(outcome, tier, condition):
+    # The sweep asks only whether gpubuf is behind, so a peer that it has left behind is hopeless.
+    rivals = (tier, OURS) if outcome.row.conditions else (tier,)
+    return _HOPELESS_FACTOR * min(outcome.seconds(each, condition) or math.inf for each in rivals)
+
+
+def _run_trial(trial, contender, outcome, schedules):
+    """Yield a Result for each condition, or one that says what went wrong."""
     tier = trial.way.tier
     try:
         if not trial.is_right():
-            return Result(contender, tier, failure="wrong result")
-        samples = schedule.collect(trial.sample, _HOPELESS_FACTOR * (best_so_far or math.inf))
+            yield Result(contender, tier, failure="wrong result")
+            return
+        for condition, schedule in schedules.items():
+            samples = schedule.collect(trial.sample, _hopeless_seconds(outcome, tier, condition))
+            median = statistics.median_low(samples)
+            yield Result(contender, tier, median, len(samples), condition=condition)
     except Exception as error:
-        return Result(contender, tier, failure=_describe(error))
-    return Result(contender, tier, statistics.median(samples), len(samples))
+        yield Result(contender, tier, failure=_describe(error))
 
 
-def run_row(row, libraries, memory, ceilings, schedule):
+def run_row(row, libraries, memory, ceilings, schedules):
     """Return the row's Outcome. A failure is recorded there, so that it costs no other figure."""
+    start = time.perf_counter()
     outcome = Outcome(row, ceilings.least_seconds(row.work.traffic))
     for library in row.work.contenders(libraries):
         try:
             for trial in row.work.trials(library, memory):
-                contender = f"{library.name} {trial.way.name}"
-                best_so_far = outcome.seconds(trial.way.tier)
-                outcome.results.append(_run_trial(trial, contender, best_so_far, schedule))
+                # Threads cannot share an expert's stage, and pinning one takes longer than a case.
+                if trial.way.tier != EXPERT or not row.conditions:
+                    contender = f"{library.name} {trial.way.name}"
+                    outcome.results += list(_run_trial(trial, contender, outcome, schedules))
         except Exception as error:
             contender = f"{library.name} set-up"
             outcome.results.append(Result(contender, library.tier, failure=_describe(error)))
+    outcome.wall_seconds = time.perf_counter() - start
     return outcome

@@ -1,5 +1,6 @@
 """The random data that every row reads, and NumPy's bulk operations spread over all cores."""
 
+import copy
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -72,6 +73,7 @@ class HostMemory:
 
     def __init__(self, largest_bytes, cold_bytes):
         self.cold_bytes = cold_bytes
+        self._fixed_rotation = None
         word_count = (max(largest_bytes, 2 * cold_bytes) + MIB) // 8
         words = np.empty(word_count, np.uint64)
         list(threads.map(lambda tile: _randomize(words[tile]), _tiles(words.shape)))
@@ -81,7 +83,13 @@ class HostMemory:
 
     def rotation(self, nbytes):
         """Return how many arrays of `nbytes` must take turns for each to be out of cache."""
-        return min(-(-self.cold_bytes // nbytes), _MAX_ROTATION)
+        return self._fixed_rotation or min(-(-self.cold_bytes // nbytes), _MAX_ROTATION)
+
+    def with_rotation(self, count):
+        """Return the same pools, with `count` arrays taking turns whatever their size."""
+        pools = copy.copy(self)
+        pools._fixed_rotation = count
+        return pools
 
     def sources(self, operand, count):
         return _carve(self.random, operand, count)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ import numpy as np
 import gpubuf as gb
 
 from . import host_memory
+from .operands import KINDS
 
 OURS, PLAIN, EXPERT = "gpubuf", "plain", "expert"
 # The name of every tier that times gpubuf starts with OURS.
@@ -47,6 +50,16 @@ class Library:
         """Return an uninitialised parent array for `operand`."""
         raise NotImplementedError
 
+    def allocator(self, operand):
+        """Return what allocates such an array again and again."""
+        return partial(self.allocate, operand)
+
+    def wait(self):
+        """Wait for what the library's calls have queued."""
+
+    def prepare(self, copies):
+        """Do ahead of time whatever would slow the first run of each Copy."""
+
     def write(self, array, values):
         """Set one of the library's own arrays from a NumPy array."""
         raise NotImplementedError
@@ -71,6 +84,19 @@ class Library:
         """`call(dst, src)`; if `work.allocates`, `dst` is None and the result is returned."""
         return ()
 
+    def _allocating_ways(self, work):
+        """Do a Copy that allocates as an allocation, and then a copy into that."""
+        allocate = self.allocator(work.dst)
+        copier = self if work.involves_device else NumPy()
+
+        def allocate_and_copy(copy, _, src):
+            dst = allocate()
+            copy(dst, src)
+            return dst
+
+        for way in copier.copy_ways(replace(work, allocates=False)):
+            yield way._replace(name=f"empty, {way.name}", call=partial(allocate_and_copy, way.call))
+
     def queueing_way(self, work):
         """`call(dst, src)` puts a copy on a stream, and returns a function that waits for it.
 
@@ -86,9 +112,36 @@ class Library:
         """`call(dst, value)`."""
         return ()
 
-    def batch_ways(self, work):
-        """`call(dsts, arrays)`; if `work.stacks`, `dsts` is None and the stack is returned."""
+    def unfinished_ways(self, work):
+        """`call(dst, src)` does a Copy, which may need `wait` to complete it."""
         return ()
+
+    def pairs_ways(self, work):
+        """`call(dsts, srcs)` does a Copy for each pair, in order."""
+        wait = self.wait
+
+        def copy_each(copy, dsts, srcs):
+            for dst, src in zip(dsts, srcs, strict=True):
+                copy(dst, src)
+            wait()
+
+        for way in self.unfinished_ways(work):
+            yield way._replace(name=f"{way.name} each", call=partial(copy_each, way.call))
+
+    def stacking_ways(self, work):
+        """`call(None, arrays)` returns the stack of a Batch."""
+        allocate = self.allocator(work.stack)
+
+        def fill_rows(copy_pairs, _, arrays):
+            stack = allocate()
+            copy_pairs(stack, arrays)
+            return stack
+
+        for way in self.pairs_ways(work.copy):
+            yield way._replace(call=partial(fill_rows, way.call))
+
+    def batch_ways(self, work):
+        return self.stacking_ways(work) if work.stacks else self.pairs_ways(work.copy)
 
     def allocation_ways(self, kind):
         """`call` is an expression in `shape`, `dtype`, `nbytes` and `allocation_names()`."""
@@ -113,7 +166,7 @@ class Library:
 class NumPy(Library):
     name = "NumPy"
     version = np.__version__
-    kinds = ("host",)
+    kinds = ("host", "pinned", "mapped")  # To the CPU, page-locked memory is like any other.
     share = staticmethod(np.from_dlpack)
 
     def allocate(self, operand):
@@ -126,7 +179,21 @@ class NumPy(Library):
         host_memory.assign(array, host_memory.POISON)
 
     def copy_ways(self, work):
-        yield Way(PLAIN, "copyto", np.copyto)
+        dtype = work.dst.dtype
+        if not work.allocates:
+            yield Way(PLAIN, "copyto", np.copyto)
+        elif work.dst.kind == "host":
+            yield Way(PLAIN, "astype", lambda _, src: src.astype(dtype, "C"))
+
+    unfinished_ways = copy_ways
+
+    def queueing_way(self, work):
+        submit = host_memory.threads.submit
+        return Way(PLAIN, "copyto on a thread", lambda dst, src: submit(np.copyto, dst, src).result)
+
+    def stacking_ways(self, work):
+        dtype = work.stack.dtype
+        yield Way(PLAIN, "array of the list", lambda _, arrays: np.array(arrays, dtype))
 
     def fill_ways(self, work):
         yield Way(PLAIN, "fill", np.ndarray.fill)
@@ -139,7 +206,7 @@ class Gpubuf(Library):
     # A build that is run in place has no metadata.
     version = next((found.version for found in metadata.distributions(name="gpubuf")), None)
     tier = OURS
-    kinds = ("host", "pinned", "device", "managed")
+    kinds = KINDS
     share = staticmethod(gb.wrap)
 
     def allocate(self, operand):
@@ -182,11 +249,12 @@ class Gpubuf(Library):
     def fill_ways(self, work):
         yield Way(OURS, "fill", gb.copy if work.dst.kind == "host" else gb.Buffer.fill)
 
-    def batch_ways(self, work):
-        if work.stacks:
-            yield Way(OURS, "stack", lambda _, arrays: gb.stack(arrays))
-        else:
-            yield Way(OURS, "copy_many", lambda *lists: gb.copy_many(zip(*lists, strict=True)))
+    def pairs_ways(self, work):
+        yield Way(OURS, "copy_many", lambda *lists: gb.copy_many(zip(*lists, strict=True)))
+
+    def stacking_ways(self, work):
+        dtype, kind = work.copy.new_dtype, work.stack.kind
+        yield Way(OURS, "stack", lambda _, arrays: gb.stack(arrays, dtype, kind=kind))
 
     def allocation_ways(self, kind):
         placement = "" if kind == "device" else f", kind={kind!r}"

@@ -11,12 +11,12 @@ import gpubuf as gb
 from gpubuf._core import driver_summary
 
 from .ceilings import Ceilings, measure_ceilings
+from .conditions import fixed_rotation, schedules, table_schedule
 from .contest import run_row
 from .driver import Driver
 from .host_memory import CORES, HostMemory
 from .libraries import Gpubuf, NumPy
 from .operands import MIB
-from .timing import Schedule
 
 _PEERS = {"PyTorch": ".peer_torch", "CuPy": ".peer_cupy"}
 
@@ -50,6 +50,11 @@ def _describe_machine(device, libraries):
     }
 
 
+def _host_bytes(row):
+    largest = max(operand.parent_nbytes for operand in row.work.operands)
+    return largest * (fixed_rotation(row.conditions) or 1)
+
+
 def measure(rows, options):
     """Yield the Bench, and then each row's Outcome."""
     device = gb.empty(0).device
@@ -59,13 +64,14 @@ def measure(rows, options):
         driver = Driver(ordinal)
         peers, missing = ([], {}) if options.no_peers else _load_peers(ordinal)
         libraries += [driver, *peers]
-    largest = max(operand.parent_nbytes for row in rows for operand in row.work.operands)
-    memory = HostMemory(largest, options.cold * MIB)
-    schedule = Schedule(options.budget / 1e3, options.pause / 1e3)
+    for library in libraries:
+        library.prepare([copy for row in rows for copy in row.work.copies])
+    memory = HostMemory(max(map(_host_bytes, rows)), options.cold * MIB)
     with driver or nullcontext():
-        ceilings = measure_ceilings(memory, driver, Schedule(schedule.budget))
+        ceilings = measure_ceilings(memory, driver, table_schedule(options.budget))
         yield Bench(_describe_machine(device, libraries) | missing, ceilings)
         for row in rows:
-            outcome = run_row(row, libraries, memory, ceilings, schedule)
+            pools = memory.with_rotation(fixed_rotation(row.conditions))
+            outcome = run_row(row, libraries, pools, ceilings, schedules(row.conditions, options))
             gb.synchronize()  # Raises if the row broke the context, which would fail every other.
             yield outcome

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+KINDS = ("host", "pinned", "mapped", "device", "managed")
 
 
 @dataclass(frozen=True)
 class Operand:
     """A view of a C-order parent array: first `index`, then the permutation `axes`.
 
-    Kind "host" is an ordinary NumPy array. The only negative step allowed is a source's `::-1`,
-    because PyTorch has to spell it as a flip.
+    Kind "host" is an ordinary NumPy array.
     """
 
     kind: str
@@ -22,11 +22,20 @@ class Operand:
     index: tuple = ()
     axes: tuple[int, ...] = ()
 
+    def __str__(self):
+        index = f"[{','.join(map(_spelt, self.index))}]" if self.index else ""
+        axes = f".transpose({','.join(map(str, self.axes))})" if self.axes else ""
+        return f"{self.kind} {self.dtype} {'x'.join(map(str, self.parent_shape))}{index}{axes}"
+
     def __getitem__(self, index):
         return replace(self, index=index if isinstance(index, tuple) else (index,))
 
     def transpose(self, *axes):
         return replace(self, axes=axes or tuple(reversed(range(len(self.shape)))))
+
+    def dense(self, kind, dtype=None):
+        """Return a whole array of the view's shape."""
+        return Operand(kind, self.shape, np.dtype(dtype or self.dtype))
 
     def view_of(self, parent):
         view = parent[self.index] if self.index else parent
@@ -41,6 +50,17 @@ class Operand:
         unit_strides = (1,) * len(self.parent_shape)
         parent = np.ndarray(self.parent_shape, "u1", bytes(sum(self.parent_shape)), 0, unit_strides)
         return [axis for axis, stride in enumerate(self.view_of(parent).strides) if stride < 0]
+
+    @property
+    def forward_index(self):
+        """The index that selects the same items with no negative step."""
+        index = list(self.index)
+        for position, part in enumerate(index):
+            if isinstance(part, slice) and (part.step or 1) < 0:
+                axis = position - len(index) if ... in index[:position] else position
+                items = range(self.parent_shape[axis])[part]
+                index[position] = slice(items[-1], items[0] + 1, -items.step)
+        return tuple(index)
 
     @property
     def size(self):
@@ -61,6 +81,13 @@ class Operand:
     @property
     def on_device(self):
         return self.kind in ("device", "managed")
+
+
+def _spelt(part):
+    if not isinstance(part, slice):
+        return "..." if part is ... else str(part)
+    bounds = (part.start, part.stop, part.step) if part.step else (part.start, part.stop)
+    return ":".join("" if bound is None else str(bound) for bound in bounds)
 
 
 def _constructor(kind):

@@ -1,40 +1,69 @@
 """CuPy's ways to do each row."""
 
+from concurrent import futures
+
 import cupy
 import cupyx
 import numpy as np
 
+from .host_memory import threads
 from .libraries import EXPERT, PLAIN, Library, Way
+from .operands import KINDS
 
 
 class CuPy(Library):
     name = "CuPy"
     version = cupy.__version__
-    kinds = ("host", "pinned", "device", "managed")
+    kinds = KINDS
     share = staticmethod(cupy.from_dlpack)
 
     def __init__(self, ordinal):
-        cupy.cuda.Device(ordinal).use()
-        self._wait = cupy.cuda.get_current_stream().synchronize
+        self._device = cupy.cuda.Device(ordinal)
+        self._device.use()
+        self.wait = cupy.cuda.get_current_stream().synchronize
 
     def allocate(self, operand):
         shape, dtype = operand.parent_shape, operand.dtype
-        if operand.kind == "pinned":
+        if operand.kind in ("pinned", "mapped"):
             return cupyx.empty_pinned(shape, dtype)
         if operand.kind == "managed":
             return cupy.ndarray(shape, dtype, cupy.cuda.malloc_managed(operand.parent_nbytes))
-        return cupy.empty(shape, dtype)
+        return (cupy if operand.on_device else np).empty(shape, dtype)
+
+    def allocator(self, operand):
+        if operand.kind != "managed":
+            return super().allocator(operand)
+        shape, dtype, nbytes = operand.parent_shape, operand.dtype, operand.parent_nbytes
+        pool = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
+        return lambda: cupy.ndarray(shape, dtype, pool.malloc(nbytes))
+
+    def prepare(self, copies):
+        """Compile the kernels on all cores: each pair of dtypes and layouts has its own."""
+
+        def on_device(operand):
+            side = operand if operand.on_device else operand.dense("device")
+            return side.view_of(cupy.empty(side.parent_shape, side.dtype))
+
+        def compile_kernels(copy):
+            with self._device:
+                self.poison(cupy.empty(2, copy.dst.dtype))
+                cupy.copyto(on_device(copy.dst), on_device(copy.src))
+
+        # A failure here recurs, and is reported, in the row itself.
+        futures.wait([threads.submit(compile_kernels, c) for c in copies if c.involves_device])
+        self.wait()
+        cupy.get_default_memory_pool().free_all_blocks()
 
     def write(self, array, values):
         array.set(values)
-        self._wait()
+        self.wait()
 
     def read(self, array, out):
         array.get(out=out)
 
     def _completed(self, tier, name, queue):
         """Make a Way of a call that only queues its work."""
-        wait = self._wait
+        wait = self.wait
 
         def call(*arguments):
             result = queue(*arguments)
@@ -44,8 +73,15 @@ class CuPy(Library):
         return Way(tier, name, call)
 
     def copy_ways(self, work):
+        if work.allocates and not work.allocates_by_default:
+            yield from self._allocating_ways(work)
+        else:
+            for way in self.unfinished_ways(work):
+                yield self._completed(way.tier, way.name, way.call) if work.dst.on_device else way
+
+    def unfinished_ways(self, work):
         if work.src.on_device and work.dst.on_device:
-            yield self._completed(PLAIN, "copyto", cupy.copyto)
+            yield Way(PLAIN, "copyto", cupy.copyto)
         elif work.dst.on_device:
             yield from self._upload_ways(work)
         elif work.src.on_device:
@@ -53,19 +89,17 @@ class CuPy(Library):
 
     def _upload_ways(self, work):
         if work.allocates:
-            yield self._completed(PLAIN, "asarray", lambda _, src: cupy.asarray(src))
+            yield Way(PLAIN, "asarray", lambda _, src: cupy.asarray(src))
             return
-        yield self._completed(
-            PLAIN, "asarray, copyto", lambda dst, src: cupy.copyto(dst, cupy.asarray(src))
-        )
         # set() takes any source strides, but neither converts, broadcasts nor scatters.
         if work.dst.is_whole and not work.broadcasts:
             if work.converts:
-                yield self._completed(
+                yield Way(
                     PLAIN, "astype, set", lambda dst, src: dst.set(src.astype(dst.dtype, "C"))
                 )
             else:
-                yield self._completed(PLAIN, "set", lambda dst, src: dst.set(src))
+                yield Way(PLAIN, "set", lambda dst, src: dst.set(src))
+        yield Way(PLAIN, "asarray, copyto", lambda dst, src: cupy.copyto(dst, cupy.asarray(src)))
 
     def _download_ways(self, work):
         if work.allocates:
@@ -73,12 +107,14 @@ class CuPy(Library):
         elif not work.dst.is_whole or work.broadcasts:
             yield Way(PLAIN, "get, copyto", lambda dst, src: np.copyto(dst, src.get()))
         elif work.converts:
-            yield Way(PLAIN, "astype, get", lambda dst, src: src.astype(dst.dtype).get(out=dst))
+            yield Way(
+                PLAIN, "astype, get", lambda dst, src: src.astype(dst.dtype, "C").get(out=dst)
+            )
         else:
             yield Way(PLAIN, "get", lambda dst, src: src.get(out=dst))
 
     def queueing_way(self, work):
-        stream, wait = cupy.cuda.Stream(non_blocking=True), self._wait
+        stream, wait = cupy.cuda.Stream(non_blocking=True), self.wait
 
         def within_device(dst, src):
             cupy.copyto(dst, src)
@@ -102,25 +138,21 @@ class CuPy(Library):
         if work.dst.on_device:
             yield self._completed(PLAIN, "fill", lambda dst, value: dst.fill(value))
 
-    def batch_ways(self, work):
-        shape, dtype = work.stack.shape, work.stack.dtype
-
-        def set_each(dsts, arrays):
-            for dst, array in zip(dsts, arrays, strict=True):
-                dst.set(array)
-            return dsts
+    def stacking_ways(self, work):
+        copy, shape = work.copy, work.stack.shape
 
         def concatenate_first(_, arrays):
             return cupy.asarray(np.concatenate(arrays).reshape(shape))
 
-        if not work.stacks:
-            yield self._completed(PLAIN, "set each", set_each)
-            return
-        yield self._completed(PLAIN, "asarray of the list", lambda _, arrays: cupy.asarray(arrays))
-        yield self._completed(
-            PLAIN, "set each", lambda _, arrays: set_each(cupy.empty(shape, dtype), arrays)
-        )
-        yield self._completed(EXPERT, "concatenate first", concatenate_first)
+        if copy.dst.kind == "device" and copy.allocates_by_default:
+            if copy.src.on_device:
+                yield self._completed(PLAIN, "stack", lambda _, arrays: cupy.stack(arrays))
+            else:
+                yield self._completed(
+                    PLAIN, "asarray of the list", lambda _, arrays: cupy.asarray(arrays)
+                )
+                yield self._completed(EXPERT, "concatenate first", concatenate_first)
+        yield from super().stacking_ways(work)
 
     def allocation_ways(self, kind):
         if kind == "device":

@@ -1,17 +1,19 @@
 """PyTorch's ways to do each row. A copy to or from the host waits unless it is `non_blocking`."""
 
+from functools import cache, partial
+
 import numpy as np
 import torch
 from torch import from_numpy
 
-from .host_memory import POISON
+from .host_memory import CORES, POISON
 from .libraries import EXPERT, PLAIN, Library, Way
 from .operands import KIB
 
 _LEAST_WORTH_STAGING = 64 * KIB
-_REVERSE = slice(None, None, -1)
 
 
+@cache
 def _torch_dtype(dtype):
     return getattr(torch, dtype.name)
 
@@ -20,10 +22,25 @@ def _pinned_tensor(shape, dtype):
     return torch.empty(shape, dtype=_torch_dtype(dtype), pin_memory=True)
 
 
-def _flipper(operand):
-    """Return what turns `PyTorch.view` into the real view: tensors have no negative strides."""
-    axes = operand.reversed_axes
+def _stage(shape, dtype):
+    """Return what gives a reused pinned tensor, which a way that is never run does not pay for."""
+    return cache(partial(_pinned_tensor, shape, dtype))
+
+
+def _flipped_axes(*operands):
+    """Return the axes that `PyTorch.view` leaves the wrong way round for a copy between these."""
+    axes = [axis for operand in operands for axis in operand.reversed_axes]
+    return [axis for axis in axes if axes.count(axis) == 1]
+
+
+def _flipper(*operands):
+    """Return what makes up for those axes: tensors have no negative strides."""
+    axes = _flipped_axes(*operands)
     return (lambda tensor: tensor.flip(axes)) if axes else (lambda tensor: tensor)
+
+
+def _host_tensor_maker(src):
+    return (lambda array: from_numpy(array.copy())) if src.reversed_axes else from_numpy
 
 
 def _narrower_dtype(work):
@@ -38,17 +55,21 @@ def _worth_staging(host_side):
 class PyTorch(Library):
     name = "PyTorch"
     version = str(torch.__version__)
-    kinds = ("host", "pinned", "device")
+    kinds = ("host", "pinned", "mapped", "device")
     share = staticmethod(torch.from_dlpack)
 
     def __init__(self, ordinal):
         torch.cuda.set_device(ordinal)
+        if torch.get_num_threads() > CORES:  # Its default may overlook the affinity mask.
+            torch.set_num_threads(CORES)
         self._device = torch.device("cuda", ordinal)
-        self._wait = torch.cuda.current_stream().synchronize
+        self.wait = torch.cuda.current_stream().synchronize
 
     def allocate(self, operand):
         shape, dtype = operand.parent_shape, operand.dtype
-        if operand.kind == "pinned":
+        if operand.kind == "host":
+            return np.empty(shape, dtype)
+        if not operand.on_device:
             return _pinned_tensor(shape, dtype).numpy()
         return torch.empty(shape, dtype=_torch_dtype(dtype), device=self._device)
 
@@ -63,22 +84,23 @@ class PyTorch(Library):
 
     def view(self, parent, operand):
         """Return the view with its reversed axes still running forwards."""
-        forwards = tuple(slice(None) if part == _REVERSE else part for part in operand.index)
-        view = parent[forwards] if forwards else parent
+        view = parent[operand.forward_index] if operand.index else parent
         return view.permute(operand.axes) if operand.axes else view
 
     def copy_ways(self, work):
-        if work.src.on_device and work.dst.on_device:
+        if work.allocates and not work.allocates_by_default:
+            yield from self._allocating_ways(work)
+        elif work.src.on_device and work.dst.on_device:
             yield from self._device_ways(work)
         elif work.dst.on_device:
             yield from self._upload_ways(work)
-            if _worth_staging(work.src) and not work.allocates:
+            if _worth_staging(work.src) and not work.allocates and not work.dst.reversed_axes:
                 yield from self._staged_upload_ways(work)
         elif work.src.on_device:
             yield from self._download_ways(work)
 
     def _device_ways(self, work):
-        flip, wait = _flipper(work.src), self._wait
+        flip, wait = _flipper(*work.operands), self.wait
 
         def copy(dst, src):
             dst.copy_(flip(src))
@@ -87,11 +109,10 @@ class PyTorch(Library):
         yield Way(PLAIN, "copy_", copy)
 
     def _upload_ways(self, work):
-        wait = self._wait
-        tensor = (lambda src: from_numpy(src.copy())) if work.src.reversed_axes else from_numpy
+        tensor, flip, wait = _host_tensor_maker(work.src), _flipper(work.dst), self.wait
 
         def rearrange_on_device(dst, src):
-            dst.copy_(tensor(src).cuda())
+            dst.copy_(flip(tensor(src).cuda()))
             wait()
 
         def copy(dst, src):
@@ -104,9 +125,10 @@ class PyTorch(Library):
         if work.allocates:
             yield Way(PLAIN, "cuda", lambda _, src: tensor(src).cuda())
             return
-        if work.src.axes or work.converts or work.broadcasts:
+        if work.src.axes or work.converts or work.broadcasts or work.dst.reversed_axes:
             yield Way(PLAIN, "cuda, copy_", rearrange_on_device)
-        yield Way(PLAIN, "copy_", copy if work.dst.is_whole else scatter)
+        if not work.dst.reversed_axes:
+            yield Way(PLAIN, "copy_", copy if work.dst.is_whole else scatter)
 
     def _staged_upload_ways(self, work):
         if not work.src.is_whole:
@@ -115,24 +137,24 @@ class PyTorch(Library):
             yield self._staged_view_way(work)
 
     def _staged_view_way(self, work):
-        stage, wait = _pinned_tensor(work.src.shape, _narrower_dtype(work)), self._wait
+        get_stage, wait = _stage(work.src.shape, _narrower_dtype(work)), self.wait
         lands_in_place = (
             work.dst.is_whole and not work.broadcasts and _narrower_dtype(work) == work.dst.dtype
         )
 
         def upload(dst, src):
-            stage.copy_(from_numpy(src))
+            stage = get_stage().copy_(from_numpy(src))
             dst.copy_(stage if lands_in_place else stage.cuda(non_blocking=True), non_blocking=True)
             wait()
 
         return Way(EXPERT, "staged", upload)
 
     def _staged_parent_way(self, work):
-        stage = _pinned_tensor(work.src.parent_shape, _narrower_dtype(work))
-        flip, wait = _flipper(work.src), self._wait
+        get_stage = _stage(work.src.parent_shape, _narrower_dtype(work))
+        flip, wait = _flipper(work.src), self.wait
 
         def upload(dst, parent):
-            stage.copy_(from_numpy(parent))
+            stage = get_stage().copy_(from_numpy(parent))
             dst.copy_(flip(self.view(stage.cuda(non_blocking=True), work.src)))
             wait()
 
@@ -146,13 +168,19 @@ class PyTorch(Library):
             from_numpy(out).copy_(flip(src))
             return out
 
+        if work.dst.reversed_axes:
+            yield Way(
+                PLAIN, "cpu, copyto", lambda dst, src: np.copyto(dst, flip(src).cpu().numpy())
+            )
+            return
         yield Way(PLAIN, "copy_", copy)
         if work.allocates:
             yield Way(PLAIN, "cpu", lambda _, src: flip(src).contiguous().cpu().numpy())
         if _worth_staging(work.dst):
-            stage = _pinned_tensor(work.src.shape, _narrower_dtype(work))
+            get_stage = _stage(work.src.shape, _narrower_dtype(work))
 
             def staged(dst, src):
+                stage = get_stage()
                 stage.copy_(flip(src).to(stage.dtype))
                 out = np.empty(shape, dtype) if dst is None else dst
                 from_numpy(out).copy_(stage)
@@ -161,7 +189,7 @@ class PyTorch(Library):
             yield Way(EXPERT, "staged", staged)
 
     def queueing_way(self, work):
-        stream, wait = torch.cuda.Stream(self._device), self._wait
+        stream, wait = torch.cuda.Stream(self._device), self.wait
 
         def within_device(dst, src):
             dst.copy_(src)
@@ -177,7 +205,7 @@ class PyTorch(Library):
         return Way(PLAIN, "copy_ on a side stream", across_link)
 
     def fill_ways(self, work):
-        wait = self._wait
+        wait = self.wait
 
         def fill(dst, value):
             dst.fill_(value)
@@ -186,28 +214,72 @@ class PyTorch(Library):
         if work.dst.on_device:
             yield Way(PLAIN, "fill_", fill)
 
-    def batch_ways(self, work):
-        stack, wait = work.stack, self._wait
-        stage = _pinned_tensor(stack.shape, stack.dtype)
-        joined = stage.numpy().reshape(-1, *stack.shape[2:])
+    def unfinished_ways(self, work):
+        src, dst = work.operands
+        flip = _flipper(*(operand for operand in work.operands if operand.on_device))
+        tensor = _host_tensor_maker(src)
 
-        def copy_each(dsts, arrays):
-            out = self.allocate(stack) if dsts is None else dsts
-            for dst, array in zip(out, arrays, strict=True):
-                dst.copy_(from_numpy(array), non_blocking=True)
+        def within_device(dst, src):
+            dst.copy_(flip(src))
+
+        def upload(dst, src):
+            dst.copy_(tensor(src), non_blocking=True)
+
+        def upload_and_rearrange(dst, src):
+            dst.copy_(flip(tensor(src).cuda(non_blocking=True)))
+
+        def download(dst, src):
+            from_numpy(dst).copy_(flip(src), non_blocking=True)
+
+        if src.on_device and dst.on_device:
+            yield Way(PLAIN, "copy_", within_device)
+        elif dst.on_device and (src.axes or dst.reversed_axes):
+            yield Way(PLAIN, "cuda, copy_", upload_and_rearrange)
+        elif dst.on_device:
+            yield Way(PLAIN, "copy_", upload)
+        elif src.on_device and dst.reversed_axes:
+            yield from self._download_ways(work)
+        elif src.on_device:
+            yield Way(PLAIN, "copy_", download)
+
+    def batch_ways(self, work):
+        (src, dst), wait = work.copy.operands, self.wait
+
+        def stack(_, tensors):
+            out = torch.stack(tensors)
             wait()
             return out
 
+        def copy_all(dsts, tensors):
+            torch._foreach_copy_(dsts, tensors)
+            wait()
+
+        if src.on_device and dst.on_device and not _flipped_axes(src, dst):
+            if not work.stacks:
+                yield Way(PLAIN, "_foreach_copy_", copy_all)
+            elif work.copy.allocates_by_default:
+                yield Way(PLAIN, "stack", stack)
+        yield from super().batch_ways(work)
+        if dst.on_device and not src.on_device:
+            yield self._concatenating_way(work)
+
+    def _concatenating_way(self, work):
+        shape, wait = work.copy.src.shape, self.wait
+        get_stage = _stage((work.count, *shape), work.stack.dtype)
+
         def concatenate_first(dsts, arrays):
-            np.concatenate(arrays, out=joined)
+            stage = get_stage()
+            np.concatenate(arrays, out=stage.numpy().reshape(-1, *shape[1:]))
             out = stage.cuda(non_blocking=True)
             if dsts is not None:
                 torch._foreach_copy_(dsts, out.unbind())
             wait()
             return out
 
-        yield Way(PLAIN, "copy_ each", copy_each)
-        yield Way(EXPERT, "concatenate first", concatenate_first)
+        return Way(EXPERT, "concatenate first", concatenate_first)
+
+    def loading_ways(self):
+        yield Way(PLAIN, "cuda of np.load", lambda path: from_numpy(np.load(path)).cuda())
 
     def allocation_ways(self, kind):
         placement = "device=device" if kind == "device" else "pin_memory=True"

@@ -1,13 +1,13 @@
-"""The results as Markdown and as JSON."""
+"""The results as Markdown."""
 
-import json
 import statistics
-from dataclasses import asdict
 from typing import NamedTuple
 
+from . import sweep_report
 from .columns import CELLS, SPEEDS, duration, rate
-from .contest import Outcome
+from .contest import SUFFICIENT_SHARE_OF_CEILING, Outcome
 from .libraries import EXPERT, PLAIN
+from .records import as_record
 from .rows import Table
 
 SPEEDUP_CAP = 10
@@ -57,16 +57,35 @@ def geometric_means(sections):
     return means
 
 
+def _targets_met(outcomes):
+    judged = [outcome for outcome in outcomes if outcome.is_met is not None]
+    missed = [outcome for outcome in judged if not outcome.is_met]
+    if judged:
+        yield (
+            f"- Met, at the target or at {SUFFICIENT_SHARE_OF_CEILING:.0%} of the ceiling: "
+            f"{len(judged) - len(missed)} of {len(judged)} rows"
+        )
+    for outcome in missed:
+        shares = [
+            f"{cell} of its {name}"
+            for name in ("target", "ceiling")
+            if (cell := CELLS[f"% {name}"](outcome))
+        ]
+        yield f"  - Not met: {outcome.row.name} ({', '.join(shares) or 'failed'})"
+
+
 def summary(sections):
+    outcomes = [outcome for section in sections for outcome in section.outcomes]
     lines = [
         f"- Geometric mean over {tier}: {mean['speedup']:.2f}x "
         f"({mean['rows']} rows, each capped at {SPEEDUP_CAP}x)"
         for tier, mean in geometric_means(sections).items()
     ]
+    lines += _targets_met(outcomes)
+    lines += sweep_report.summary([as_record("", outcome) for outcome in outcomes])
     lines += [
         f"- FAILED: {outcome.row.name}: {result.contender}: {result.failure}"
-        for section in sections
-        for outcome in section.outcomes
+        for outcome in outcomes
         for result in outcome.results
         if result.failure
     ]
@@ -77,34 +96,8 @@ def as_markdown(command, bench, sections):
     """Return a page for the docs, without the rows and columns that nothing filled."""
     parts = [heading(command, bench)]
     for table, outcomes in sections:
-        if filled := [outcome for outcome in outcomes if outcome.results]:
+        if table.columns and (filled := [outcome for outcome in outcomes if outcome.results]):
             columns = [name for name in table.columns if any(map(CELLS[name], filled))]
             shown = table._replace(columns=columns)
             parts += [table_heading(shown), *(row_line(shown, outcome) for outcome in filled)]
     return "\n".join([*parts, summary(sections)]).rstrip() + "\n"
-
-
-def as_json(command, bench, sections):
-    rows = [
-        {
-            "table": table.title,
-            "name": outcome.row.name,
-            "nbytes": outcome.row.work.nbytes,
-            "target": outcome.row.target,
-            "speedup": {tier: outcome.speedup(tier) for tier in (PLAIN, EXPERT)},
-            "share_of_target": outcome.share_of_target,
-            "share_of_ceiling": outcome.share_of_ceiling,
-            "share_hidden": outcome.share_hidden,
-            "contenders": [asdict(result) for result in outcome.results],
-        }
-        for table, outcomes in sections
-        for outcome in outcomes
-    ]
-    document = {
-        "command": command,
-        "machine": bench.machine,
-        "ceilings": asdict(bench.ceilings),
-        "geometric_means": geometric_means(sections),
-        "rows": rows,
-    }
-    return json.dumps(document, indent=1) + "\n"

@@ -7,7 +7,7 @@ import numpy as np
 from .columns import DESTINATIONS, OVERLAP, SPEEDS, TARGETED, VERSUS_PEERS
 from .file_work import Load
 from .halo_work import Halo
-from .operands import GIB, KIB, MIB, Operand, device, host, managed, pinned
+from .operands import GIB, KIB, MIB, device, host, managed, pinned
 from .stream_work import Awaited, Duplex, Exchange, Hidden, IntoEach, PinInPlace, Queued, Started
 from .work import Allocate, Batch, Copy, Fill, Find, Pin, Slice, Work
 
@@ -16,6 +16,9 @@ class Row(NamedTuple):
     name: str
     work: Work
     target: float | None = None  # The speed-up wanted over the peers' plain calls.
+    # Only the sweep's cases have these.
+    conditions: tuple[str, ...] = ()
+    interface: str | None = None
 
 
 class Table(NamedTuple):
@@ -27,16 +30,16 @@ class Table(NamedTuple):
 
 def to(kind, src, dtype=None):
     """Copy `src` into an existing C-order array."""
-    return Copy(src, Operand(kind, src.shape, np.dtype(dtype or src.dtype)))
+    return Copy(src, src.dense(kind, dtype))
 
 
 def to_new(kind, src):
-    return Copy(src, Operand(kind, src.shape, src.dtype), allocates=True)
+    return Copy(src, src.dense(kind), allocates=True)
 
 
 def into(dst, kind):
     """Copy a C-order array into `dst`."""
-    return Copy(Operand(kind, dst.shape, dst.dtype), dst)
+    return Copy(dst.dense(kind), dst)
 
 
 def flat(memory, nbytes):
@@ -79,8 +82,8 @@ TABLE = [
     Row("upload a transposed 8192² float32 into C order", to("device", SQUARE.transpose()), 6),
     Row("upload a 4K HWC uint8 frame into CHW float32", to("device", FRAME.transpose(2, 0, 1), "f4"), 5.5),
     Row("upload 256 MiB of float64 as float32", to("device", host("f8", 32 * MIB), "f4"), 7),
-    Row("upload 1,000 arrays of 4 KiB", Batch(1000, flat(host, 4 * KIB), stacks=True), 15),
-    Row("upload 1,000 arrays of 4 KiB into separate buffers", Batch(1000, flat(host, 4 * KIB), stacks=False)),
+    Row("upload 1,000 arrays of 4 KiB", Batch(1000, upload(Copy, host, 4 * KIB), stacks=True), 15),
+    Row("upload 1,000 arrays of 4 KiB into separate buffers", Batch(1000, upload(Copy, host, 4 * KIB), stacks=False)),
     Row("download the interior of 514x514x258 into a new array", to_new("host", device("f4", *GRID)[INTERIOR]), 8.5),
 
     Row("device: contiguous 1 GiB (ceiling: the driver's copy)", to("device", flat(device, GIB))),

@@ -26,7 +26,7 @@ from .timing import QUICK_CALL_LOOPS, expression_sampler, time_call
 from .work import Copy, Trial, Work
 
 
-def _completed(starting):
+def completed(starting):
     """Make an ordinary Way of one that only starts its copy."""
     start = starting.call
     return starting._replace(call=lambda dst, src: start(dst, src)())
@@ -84,7 +84,7 @@ class Started(Copy):
             wait()
             return seconds
 
-        return Trial(way, partial(arrays.is_right, _completed(way)), sample)
+        return Trial(way, partial(arrays.is_right, completed(way)), sample)
 
 
 class Queued(Copy):
@@ -104,7 +104,7 @@ class Queued(Copy):
         def sample():
             return time_call(queue_many, way.call, *arrays.next_pair()) / QUICK_CALL_LOOPS
 
-        return Trial(way, partial(arrays.is_right, _completed(way)), sample)
+        return Trial(way, partial(arrays.is_right, completed(way)), sample)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class Hidden(Work):
     def _upload_ways(self, library):
         if self.upload.allocates:
             return _ordinary_ways(library, self.upload)
-        return [_completed(library.queueing_way(self.upload))]
+        return [completed(library.queueing_way(self.upload))]
 
     def trials(self, library, memory):
         uploads = CopyArrays(self.upload, library, memory)
@@ -149,7 +149,7 @@ class Hidden(Work):
 
         for way in self._upload_ways(library):
             if way.tier == OURS:
-                kernel_alone = _completed(Way(KERNEL_ALONE, "kernel alone", start_kernel))
+                kernel_alone = completed(Way(KERNEL_ALONE, "kernel alone", start_kernel))
                 yield self.kernel.trial(kernel_alone, kernels)
                 yield self.upload.trial(Way(UPLOAD_ALONE, "upload alone", way.call), uploads)
             yield self.upload.trial(way._replace(call=partial(together, way.call)), uploads)

@@ -10,9 +10,10 @@ import numpy as np
 import gpubuf as gb
 
 from .arrays import CopyArrays, destinations, owner, parent_holds, place, poison, take_turn, views
+from .callers import CALLERS
 from .ceilings import DEVICE_MEMORY, HOST_COPY, LINK_DOWN, LINK_UP
 from .libraries import OURS, Way
-from .operands import KIB, Operand, device
+from .operands import KIB, Operand
 from .timing import QUICK_CALL_LOOPS, expression_sampler, time_call
 
 _LEAST_BYTES_FOR_A_RATE = 64 * KIB
@@ -31,6 +32,7 @@ class Work:
     """`operands` says what memory it uses, and `trials(library, memory)` yields its Trials."""
 
     nbytes = None  # What its rate counts, or None if it is reported as a time.
+    copies = ()  # The Copies that it is made of, for libraries that prepare for them.
 
     @property
     def traffic(self):
@@ -43,13 +45,13 @@ class Work:
         return [library for library in libraries if kinds.issubset(library.kinds)]
 
 
-def _in_rotation(call, dsts, srcs):
-    return lambda: time_call(call, *take_turn(dsts, srcs))
+def in_rotation(call, *rotations):
+    return lambda: time_call(call, *take_turn(*rotations))
 
 
 @dataclass(frozen=True)
 class Copy(Work):
-    """Copy `src` into an existing `dst` or, if `allocates`, into a new one of the same dtype."""
+    """Copy `src` into an existing `dst` or, if `allocates`, into a new one."""
 
     src: Operand
     dst: Operand
@@ -60,8 +62,26 @@ class Copy(Work):
         return (self.src, self.dst)
 
     @property
+    def copies(self):
+        return (self,)
+
+    @property
+    def involves_device(self):
+        return self.src.on_device or self.dst.on_device
+
+    @property
     def converts(self):
         return self.src.dtype != self.dst.dtype
+
+    @property
+    def new_dtype(self):
+        """The `dtype` argument of a call that allocates."""
+        return self.dst.dtype if self.converts else None
+
+    @property
+    def allocates_by_default(self):
+        """Whether the new array has the dtype, order and kind that a peer's plain call gives."""
+        return not self.converts and not self.src.axes and self.dst.kind in ("host", "device")
 
     @property
     def broadcasts(self):
@@ -80,7 +100,7 @@ class Copy(Work):
         src, dst = self.src, self.dst
         if src.on_device and dst.on_device:
             return {DEVICE_MEMORY: src.nbytes + dst.nbytes}
-        if not src.on_device and not dst.on_device:
+        if not self.involves_device:
             return {HOST_COPY: (src.nbytes + dst.nbytes) // 2}
         link_bytes = src.size * min(src.dtype.itemsize, dst.dtype.itemsize)
         if dst.on_device:
@@ -130,47 +150,66 @@ class Fill(Work):
             return parent_holds(library, memory, parents[0], dst, _FILL_VALUE)
 
         for way in ways:
-            sample = _in_rotation(way.call, dsts, [_FILL_VALUE])
+            sample = in_rotation(way.call, dsts, [_FILL_VALUE])
             yield Trial(way, partial(is_right, way.call), sample)
 
 
 @dataclass(frozen=True)
 class Batch(Work):
-    """Upload `count` arrays into one new stack or, unless `stacks`, into as many existing ones."""
+    """Do `copy` for `count` sources, into one new stack or, unless `stacks`, existing arrays."""
 
     count: int
-    item: Operand
+    copy: Copy
     stacks: bool
+
+    def _stacked(self, operand):
+        return Operand(operand.kind, (self.count, *operand.parent_shape), operand.dtype)
 
     @property
     def stack(self):
-        return device(self.item.dtype, self.count, *self.item.shape)
+        return self._stacked(self.copy.dst)
 
     @property
     def operands(self):
-        return (self.item, self.stack)
+        return (self._stacked(self.copy.src), self.stack)
+
+    @property
+    def copies(self):
+        return (self.copy,)
 
     @property
     def traffic(self):
-        return {LINK_UP: self.stack.nbytes}
+        return {ceiling: self.count * nbytes for ceiling, nbytes in self.copy.traffic.items()}
+
+    def _batches(self, arrays):
+        return [arrays[start : start + self.count] for start in range(0, len(arrays), self.count)]
 
     def trials(self, library, memory):
-        count, stack, item = self.count, self.stack, replace(self.item, kind="device")
-        arrays = memory.sources(self.item, count * memory.rotation(stack.nbytes))
-        batches = [arrays[start : start + count] for start in range(0, len(arrays), count)]
-        dsts = None if self.stacks else destinations(library, memory, item, count)
+        ways = list(library.batch_ways(self))
+        if not ways:
+            return
+        src, dst = self.copy.operands
+        turns = memory.rotation(self.count * src.parent_nbytes)
+        values = memory.sources(src, self.count * turns)
+        srcs = self._batches(views(library, [place(library, src, each) for each in values], src))
+        parents, dsts = [], [None]
+        if not self.stacks:
+            parents = destinations(library, memory, dst, self.count * min(turns, CALLERS))
+            dsts = self._batches(views(library, parents, dst))
 
         def is_right(call):
-            (batch,) = take_turn(batches)
+            batch, sent = take_turn(srcs, self._batches(values))
+            expected = [src.view_of(each) for each in sent]
             if self.stacks:
-                return parent_holds(library, memory, call(None, batch), stack, np.stack(batch))
-            poison(library, *dsts)
-            call(dsts, batch)
-            pairs = zip(dsts, batch, strict=True)
-            return all(parent_holds(library, memory, dst, item, array) for dst, array in pairs)
+                stack = call(None, batch)
+                return parent_holds(library, memory, stack, self.stack, np.stack(expected))
+            poison(library, *parents[: self.count])
+            call(dsts[0], batch)
+            pairs = zip(parents[: self.count], expected, strict=True)
+            return all(parent_holds(library, memory, parent, dst, each) for parent, each in pairs)
 
-        for way in library.batch_ways(self):
-            yield Trial(way, partial(is_right, way.call), _in_rotation(way.call, [dsts], batches))
+        for way in ways:
+            yield Trial(way, partial(is_right, way.call), in_rotation(way.call, dsts, srcs))
 
 
 @dataclass(frozen=True)
