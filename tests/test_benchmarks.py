@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import is_dataclass, replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -275,6 +276,39 @@ def test_ratios_use_the_fastest_right_result_and_means_are_capped():
     assert means == {PLAIN: {"speedup": pytest.approx(5), "rows": 2}}
 
 
+def test_a_row_is_met_at_its_target_or_near_its_ceiling():
+    def outcome(name, target, speedup, share_of_ceiling):
+        results = [Result("", OURS, 1), *([Result("", PLAIN, speedup)] if speedup else [])]
+        return Outcome(Row(name, HOST_COPY, target), share_of_ceiling, results)
+
+    outcomes = [
+        outcome("on target", 5, 5, None),
+        outcome("near the ceiling", 5, 2, 0.9),
+        outcome("short", 5, 4, 0.89),
+        outcome("with no target", None, 1, 1),
+        outcome("with no peer", 5, None, 0.5),
+    ]
+    assert [each.is_met for each in outcomes] == [True, True, False, None, None]
+    assert report.summary([report.Section(Table("", []), outcomes)]).endswith(
+        "2 of 3 rows\n  - Not met: short (80% of its target, 89% of its ceiling)"
+    )
+
+
+def test_a_chart_is_drawn_from_a_stored_run(tmp_path):
+    pytest.importorskip("matplotlib")
+    speedups = {"upload 1 GiB": (4.42, 1.81), "take a slice": (55, None), "upload 64 B": (7, 7)}
+    rows = [
+        {"name": name, "speedup": {PLAIN: plain, EXPERT: expert}}
+        for name, (plain, expert) in speedups.items()
+    ]
+    stored, chart = tmp_path / "run.json", tmp_path / "chart.svg"
+    stored.write_text(json.dumps({"machine": {"Device": "cuda:0, Some GPU"}, "rows": rows}))
+    assert main([f"--replay={stored}", f"--chart={chart}"]) == 0
+    texts = {"".join(text.itertext()) for text in ElementTree.parse(chart).iterfind(".//{*}text")}
+    assert texts >= {"upload 1 GiB", "4.4x", "1.8x", "take a slice", "55.0x"}
+    assert not texts & {"upload 64 B", "7.0x"}
+
+
 @pytest.mark.parametrize(("both", "hidden"), [(10, "100%"), (11, "75%"), (14, "0%")])
 def test_the_share_hidden_is_of_the_upload(both, hidden):
     seconds = {KERNEL_ALONE: 10, UPLOAD_ALONE: 4, OURS: both}
@@ -314,6 +348,7 @@ def test_a_row_that_ends_its_process_costs_no_other_row(tmp_path, sort, status):
 def test_the_folder_runs_as_a_command():
     folder = Path(__file__).with_name("benchmarks")
     command = [sys.executable, folder, *QUICK, "--rows=^host: copy 64 B$", "--pause=1"]
-    output = subprocess.check_output(command, encoding="utf-8", timeout=180)
+    output = subprocess.check_output([*command, "--cores=1"], encoding="utf-8", timeout=180)
+    assert ", 1 cores\n" in output
     names = [line.split(" | ")[0] for line in output.splitlines() if line.startswith("| ")]
     assert names == ["| Row", "| ---", "| host: copy 64 B"]

@@ -10,7 +10,7 @@ from . import __doc__ as description
 from . import cores, report, sweep_report
 from .conditions import CONDITIONS
 from .measurement import measure
-from .records import RecordFile, as_record, read_records
+from .records import RecordFile, as_record, read_run
 from .rows import GROUPS
 from .supervisor import measure_supervised
 from .sweep import draw_sweep
@@ -24,6 +24,9 @@ def _parse(arguments, groups):
     add = outputs.add_argument
     add("--json", metavar="PATH", type=Path, help="write every contender's figure there")
     add("--markdown", metavar="PATH", type=Path, help="write the tables there, as a docs page")
+    add(
+        "--chart", metavar="PATH", type=Path, help="draw the table's speed-ups there, as SVG or PNG"
+    )
     parser = argparse.ArgumentParser(
         _PROGRAM, description=description, parents=[outputs, cores.option]
     )
@@ -58,8 +61,18 @@ def _parse(arguments, groups):
     return options, tables, f"{_PROGRAM} {shlex.join(repeatable)}".rstrip()
 
 
+def _write_chart(path, records, machine):
+    if path:
+        from .chart import write_chart  # Only a chart needs matplotlib.
+
+        write_chart(path, records, machine)
+
+
 def _replay(options):
-    print("\n".join(sweep_report.summary(read_records(options.replay))))
+    records, machine = read_run(options.replay)
+    for line in sweep_report.summary(records):
+        print(line)
+    _write_chart(options.chart, records, machine)
 
 
 def main(arguments=None, groups=GROUPS):
@@ -75,6 +88,7 @@ def main(arguments=None, groups=GROUPS):
     measurements = (measure if options.in_process else measure_supervised)(rows, options)
     bench = next(measurements)
     print(report.heading(command, bench), flush=True)
+    records = []
     record_file = options.json and RecordFile(options.json, command, bench)
 
     def write_page():
@@ -85,8 +99,9 @@ def main(arguments=None, groups=GROUPS):
     # The files are written as the rows finish, so that a run that is cut short leaves its figures.
     for (table, outcomes), outcome in zip(slots, measurements, strict=True):
         outcomes.append(outcome)
+        records.append(as_record(table.title, outcome))
         if record_file:
-            record_file.append(as_record(table.title, outcome))
+            record_file.append(records[-1])
         if table.columns:
             if len(outcomes) == 1:
                 print(report.table_heading(table))
@@ -97,4 +112,5 @@ def main(arguments=None, groups=GROUPS):
     write_page()
     print(report.summary(sections))
     print(f"- The run took {time.perf_counter() - start:.0f} s")
+    _write_chart(options.chart, records, bench.machine)
     return int(any(outcome.failed for section in sections for outcome in section.outcomes))

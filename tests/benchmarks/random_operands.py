@@ -17,7 +17,6 @@ _CONVERSIONS_BY_ITEM_SIZE = {
     8: {"i8": ("i4",), "f8": ("f4",), "c8": ("c16",)},
     16: {"c16": ("c8",)},
 }
-_SHARE_OF_WHOLE_ARRAYS = 0.4
 
 
 def draw_dtypes(random, converts):
@@ -66,8 +65,6 @@ def _slice(margin, step, reverses):
 
 def draw_view(random, dense, sorts, most_growth):
     """Return a view of `dense`'s shape, of a parent at most `most_growth` times as large."""
-    if not sorts or random.random() < _SHARE_OF_WHOLE_ARRAYS:
-        return dense
     chosen = random.sample(sorts, min(len(sorts), random.choice([1, 1, 2, 3])))
     order = list(range(len(dense.shape)))
     axes = random.sample(order, len(order)) if PERMUTATIONS in chosen else order

@@ -30,8 +30,10 @@ def as_record(table_title, outcome):
     return record
 
 
-def read_records(path):
-    return json.loads(path.read_text())["rows"]
+def read_run(path):
+    """Return the records in a RecordFile, and what they ran on."""
+    document = json.loads(path.read_text())
+    return document["rows"], document["machine"]
 
 
 class RecordFile:

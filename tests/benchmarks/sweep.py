@@ -27,6 +27,7 @@ from .random_operands import (
     MARGINS,
     MOST_AXES,
     PERMUTATIONS,
+    REVERSALS,
     STEPS,
     VIEWS,
     draw_dtypes,
@@ -42,7 +43,9 @@ MOST_MANAGED_BYTES = 256 * MIB
 # Larger cases are few, and timed only back to back, since the peers take seconds over them.
 _MOST_ORDINARY_BYTES = 32 * MIB
 _SHARE_CONVERTING = 0.2
+_SHARE_OF_WHOLE_ARRAYS = 0.4
 _FORWARD_VIEWS = (MARGINS, STEPS, PERMUTATIONS)
+_TIGHT_VIEWS = (MARGINS, REVERSALS, PERMUTATIONS)
 _BUFFER_KINDS = KINDS[1:]
 
 
@@ -60,10 +63,12 @@ class _Case:
         self._random, self._nbytes, self._kinds = random, nbytes, (src_kind, dst_kind)
 
     def _view(self, dense, sorts):
-        if self._nbytes < GIB:
-            return draw_view(self._random, dense, sorts, most_growth=3)
-        # The peers would take many seconds over a strided host array of that size.
-        return draw_view(self._random, dense, sorts if dense.on_device else (), most_growth=1.02)
+        if self._nbytes >= GIB:
+            # The peers would take many seconds over a strided host array of that size.
+            return draw_view(self._random, dense, _TIGHT_VIEWS, 1.02) if dense.on_device else dense
+        if not sorts or self._random.random() < _SHARE_OF_WHOLE_ARRAYS:
+            return dense
+        return draw_view(self._random, dense, sorts, most_growth=3)
 
     def _operands(self, src_views=VIEWS, dst_views=VIEWS, converts=True, count=1, axes=MOST_AXES):
         random, (src_kind, dst_kind) = self._random, self._kinds
