@@ -1,5 +1,7 @@
 """to_numpy, item, and NumPy's own asarray and array."""
 
+import mmap
+
 import numpy as np
 import pytest
 from numpy_versions import ARRAY_ASKS_FOR_A_COPY, needs
@@ -129,3 +131,19 @@ def test_comparing_with_values_is_refused_instead_of_being_false(other):
         buffer == other  # noqa: B015
     assert buffer in {None, buffer}
     assert buffer != buffer[:]
+
+
+@pytest.mark.parametrize("threads", [2, 8])
+@pytest.mark.parametrize("axes", [(0, 1), (1, 0)], ids=["in order", "transposed"])
+def test_a_download_into_memory_that_has_no_pages_yet(axes, threads):
+    values = random_array((3, 5_000_011), "u4")
+    source = gb.from_numpy(values.transpose(axes)).transpose(axes)
+    untouched = np.frombuffer(mmap.mmap(-1, values.nbytes + 8, mmap.MAP_PRIVATE), "u4")
+    untouched[0] = untouched[-1] = 7
+    gb.configure(threads=threads)
+    try:
+        source.to_numpy(untouched[1:-1].reshape(values.shape))
+    finally:
+        gb.configure(threads=None)
+    assert_identical(untouched[1:-1], values.ravel())
+    assert untouched[0] == untouched[-1] == 7

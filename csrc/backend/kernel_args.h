@@ -6,6 +6,7 @@
 
 #define GB_KERNELS(X)                         \
     X(gb_copy_rows)     /* gb_strided_args */ \
+    X(gb_fill_rows)     /* gb_strided_args */ \
     X(gb_copy_words)    /* gb_strided_args */ \
     X(gb_convert_items) /* gb_strided_args */ \
     X(gb_convert_runs)  /* gb_strided_args */ \
@@ -19,7 +20,6 @@ enum {
     GB_BLOCK_UNITS = GB_BLOCK_THREADS * GB_THREAD_UNITS,
     GB_VECTOR_BYTES = 16,
     GB_KERNEL_AXES = 30, // a launch moves at most 2^30 items, and no axis has length 1
-    GB_BATCH_AXES = 4,
     GB_TILE_AXES = 14,
     GB_TILE_STEPS = 16,
     GB_TILE_THREAD_BYTES = 64, // what each thread holds in registers on the way into a tile
@@ -47,12 +47,12 @@ typedef struct {
     bool aligned;
 } gb_walk;
 
-// In gb_copy_rows a unit is an aligned vector of dst. axes[0], whose strides are 0, counts them
-// from the vector that holds the row's first byte; the other axes lead to that byte. Only the
+// In the two row kernels a unit is an aligned vector of dst. axes[0], whose strides are 0, counts
+// them from the vector that holds the row's first byte; the other axes lead to that byte. Only the
 // row's own bytes are written, but each aligned source vector that holds any of them is read whole.
 typedef struct {
     gb_walk walk;
-    uint32_t row_bytes; // gb_copy_rows only
+    uint32_t row_bytes; // only in the row kernels
     gb_bits pattern;    // a fill writes byte (address % 16) of this at each address
     gb_kernel_axis axes[GB_KERNEL_AXES];
 } gb_strided_args;
@@ -63,15 +63,16 @@ GB_INLINE int gb_run_items(int to, int from) {
     return GB_VECTOR_BYTES / (int)gb_max(gb_max(gb_number_size(to), gb_number_size(from)), 2);
 }
 
-// One small copy or conversion of a batch; never a fill.
+// One small copy or conversion of a batch; never a fill. A table holds only the first `entry_bytes`
+// of each.
 typedef struct {
     gb_walk walk;
-    gb_kernel_axis axes[GB_BATCH_AXES];
+    gb_kernel_axis axes[GB_KERNEL_AXES];
 } gb_batch_entry;
 
 typedef struct {
     uint64_t entries; // device address of grid size / blocks_per_entry entries
-    uint32_t blocks_per_entry;
+    uint32_t entry_bytes, blocks_per_entry;
 } gb_batch_args;
 
 // A block reads one tile into shared memory in src's order, then writes it out in dst's. In either

@@ -135,6 +135,16 @@ GB_INLINE void store_part(uint64_t address, Vector vector, int begin, int end) {
         at<Vector>(address) = vector;
         return;
     }
+    if (((begin | end) & 3) == 0) {
+#pragma unroll
+        for (int byte = 0; byte < GB_VECTOR_BYTES; byte += 4) {
+            if (byte >= begin && byte < end) {
+                at<uint32_t>(address + byte) =
+                    (byte < 8 ? vector.low : vector.high) >> byte % 8 * 8;
+            }
+        }
+        return;
+    }
 #pragma unroll 1
     for (int byte = max(begin, 0); byte < min(end, GB_VECTOR_BYTES);) {
         const uint64_t bits = (byte < 8 ? vector.low : vector.high) >> byte % 8 * 8;
@@ -148,36 +158,49 @@ GB_INLINE void store_part(uint64_t address, Vector vector, int begin, int end) {
     }
 }
 
-KERNEL(gb_copy_rows, 4, gb_strided_args) {
-    const Units units(args.walk, args.axes, blockIdx.x);
-    const int row_bytes = static_cast<int>(args.row_bytes);
+// The vectors of one thread of a row kernel.
+struct RowUnits : Units {
+    int row_bytes;
+
+    __device__ __forceinline__ explicit RowUnits(const gb_strided_args &args)
+        : Units(args.walk, args.axes, blockIdx.x), row_bytes(static_cast<int>(args.row_bytes)) {
+    }
+
     // Where in its row a unit's vector starts: before the row, for a misaligned row's first vector.
-    const auto offset_of = [&](int unit, Addresses row) {
-        return static_cast<int>(units.column[unit] * GB_VECTOR_BYTES) -
+    __device__ __forceinline__ int offset_of(int unit, Addresses row) const {
+        return static_cast<int>(column[unit] * GB_VECTOR_BYTES) -
                static_cast<int>(row.dst % GB_VECTOR_BYTES);
-    };
-    const auto store = [&](int unit, Addresses row, Vector vector) {
+    }
+
+    __device__ __forceinline__ void store(int unit, Addresses row, Vector vector) const {
         const int offset = offset_of(unit, row);
         store_part(row.dst + offset, vector, -offset, row_bytes - offset);
-    };
-    if (args.walk.src == 0) {
-        // Memory is written in whole sectors, so the rest of those at a row's ends has to be read.
-        // Asking for them early makes a fill of 2 KiB rows a tenth faster.
-        units.each([&](int unit, Addresses row) {
-            const int offset = offset_of(unit, row);
-            if ((offset < GB_VECTOR_BYTES || offset + 2 * GB_VECTOR_BYTES > row_bytes) &&
-                offset < row_bytes) {
-                // NOLINTNEXTLINE(portability-no-assembler): CUDA C has no word for it
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(row.dst + offset));
-            }
-        });
-        const auto pattern = from_bits<Vector>(args.pattern);
-        return units.each([&](int unit, Addresses row) { store(unit, row, pattern); });
     }
+};
+
+KERNEL(gb_fill_rows, 8, gb_strided_args) {
+    const RowUnits units(args);
+    // Memory is written in whole sectors, so the rest of those at a row's ends has to be read.
+    // Asking for them early makes a fill of 2 KiB rows a tenth faster.
+    units.each([&](int unit, Addresses row) {
+        const int offset = units.offset_of(unit, row);
+        if ((offset < GB_VECTOR_BYTES || offset + 2 * GB_VECTOR_BYTES > units.row_bytes) &&
+            offset < units.row_bytes) {
+            // NOLINTNEXTLINE(portability-no-assembler): CUDA C has no word for it
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(row.dst + offset));
+        }
+    });
+    const auto pattern = from_bits<Vector>(args.pattern);
+    units.each([&](int unit, Addresses row) { units.store(unit, row, pattern); });
+}
+
+KERNEL(gb_copy_rows, 4, gb_strided_args) {
+    const RowUnits units(args);
+    const int row_bytes = units.row_bytes;
     Vector first[GB_THREAD_UNITS] = {};
     Vector second[GB_THREAD_UNITS] = {};
     units.each([&](int unit, Addresses row) {
-        const int wanted = offset_of(unit, row);
+        const int wanted = units.offset_of(unit, row);
         const int offset = wanted - static_cast<int>((row.src + wanted) % GB_VECTOR_BYTES);
         if (offset > -GB_VECTOR_BYTES && offset < row_bytes) {
             first[unit] = at<Vector>(row.src + offset);
@@ -187,7 +210,8 @@ KERNEL(gb_copy_rows, 4, gb_strided_args) {
         }
     });
     units.each([&](int unit, Addresses row) {
-        store(unit, row, splice(first[unit], second[unit], (row.src - row.dst) % GB_VECTOR_BYTES));
+        units.store(unit, row,
+                    splice(first[unit], second[unit], (row.src - row.dst) % GB_VECTOR_BYTES));
     });
 }
 
@@ -325,8 +349,9 @@ KERNEL(gb_convert_runs, 8, gb_strided_args) {
 }
 
 KERNEL(gb_copy_batch, 2, gb_batch_args) {
-    const gb_batch_entry &entry =
-        (&at<gb_batch_entry>(args.entries))[blockIdx.x / args.blocks_per_entry];
+    const gb_batch_entry &entry = at<gb_batch_entry>(
+        args.entries +
+        static_cast<uint64_t>(blockIdx.x / args.blocks_per_entry) * args.entry_bytes);
     const gb_walk walk = entry.walk;
     for (uint32_t block = blockIdx.x % args.blocks_per_entry; block * GB_BLOCK_UNITS < walk.count;
          block += args.blocks_per_entry) {

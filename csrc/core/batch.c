@@ -3,7 +3,6 @@
 // Where the parts lie side by side there, as in a stack, one plain transfer does instead.
 #include "core/batch.h"
 
-#include "core/gpu_copy.h"
 #include "core/growing.h"
 #include "core/host_copy.h"
 #include "core/launch.h"
@@ -34,8 +33,7 @@ typedef struct {
     batch_part *parts;
     batch_chunk *chunks;
     int64_t part_count, chunk_count, parts_capacity, chunks_capacity;
-    int64_t chunk_bytes, slot_bytes, pieces;
-    bool streaming;
+    int64_t chunk_bytes, slot_bytes, entry_bytes, pieces;
 } batch_run;
 
 static gb_side host_side(gb_route route) {
@@ -63,11 +61,9 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
         route == GB_ROUTE_DEVICE ? GB_MAX_BATCHED_ON_DEVICE : GB_MAX_BATCHED;
     const bool small = gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <=
                        (packed ? GB_MAX_BATCHED_PAGEABLE : most_unpacked);
-    // When the host converts, the GPU moves bytes, which takes one more axis.
-    const bool fits_table = loop->ndim + gb_loop_converts(loop) <= GB_BATCH_AXES;
     const bool one_gpu =
         route == GB_ROUTE_UPLOAD || route == GB_ROUTE_DOWNLOAD || route == GB_ROUTE_DEVICE;
-    return small && fits_table && one_gpu ? route : GB_ROUTE_NOTHING;
+    return small && one_gpu ? route : GB_ROUTE_NOTHING;
 }
 
 gb_batch gb_batch_starting_at(const gb_copy_list *copies, int64_t begin, int64_t end) {
@@ -107,8 +103,8 @@ static int64_t table_offset(const batch_chunk *chunk) {
     return gb_round_up(chunk->data_bytes, GB_VECTOR_BYTES);
 }
 
-static int64_t table_bytes(int64_t parts) {
-    return parts * (int64_t)sizeof(gb_batch_entry);
+static int64_t table_bytes(const batch_run *run, int64_t parts) {
+    return parts * run->entry_bytes;
 }
 
 // Whether a part, placed at `offset`, continues the run that the chunk's parts form on the GPU.
@@ -131,8 +127,9 @@ static gb_status add_part(batch_run *run, int64_t copy, int64_t tile, const gb_l
     GB_TRY(GB_RESERVE(run->chunks, run->chunks_capacity, run->chunk_count + 1));
     const int64_t bytes = data_bytes(run, loop);
     batch_chunk *chunk = run->chunk_count > 0 ? &run->chunks[run->chunk_count - 1] : NULL;
-    if (!chunk || table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(chunk->parts + 1) >
-                      run->chunk_bytes) {
+    if (!chunk ||
+        table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(run, chunk->parts + 1) >
+            run->chunk_bytes) {
         chunk = &run->chunks[run->chunk_count++];
         *chunk = (batch_chunk){.first_part = run->part_count,
                                .run_start = loop->address[gb_other_side(run->host)]};
@@ -144,7 +141,7 @@ static gb_status add_part(batch_run *run, int64_t copy, int64_t tile, const gb_l
     chunk->run_start = extends_run(run, chunk, part, loop) ? chunk->run_start : 0;
     chunk->data_bytes = part->offset + bytes;
     chunk->parts++;
-    run->slot_bytes = gb_max(run->slot_bytes, table_offset(chunk) + table_bytes(chunk->parts));
+    run->slot_bytes = gb_max(run->slot_bytes, table_offset(chunk) + table_bytes(run, chunk->parts));
     return GB_OK;
 }
 
@@ -168,10 +165,15 @@ static gb_status add_parts_of(batch_run *run, int64_t copy) {
 
 static gb_status group_into_chunks(batch_run *run, int64_t *out_bytes) {
     const gb_batch *batch = run->batch;
+    int64_t axes = 0;
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
-        *out_bytes += data_bytes(run, &gb_copy_list_at(batch->copies, copy)->loop);
+        const gb_loop *loop = &gb_copy_list_at(batch->copies, copy)->loop;
+        *out_bytes += data_bytes(run, loop);
+        // When the host converts, the GPU moves bytes, which takes one more axis.
+        axes = gb_max(axes, loop->ndim + gb_loop_converts(loop));
     }
-    run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(batch->end - batch->begin));
+    run->entry_bytes = (int64_t)(offsetof(gb_batch_entry, axes) + axes * sizeof(gb_kernel_axis));
+    run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(run, batch->end - batch->begin));
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
         GB_TRY(add_parts_of(run, copy));
     }
@@ -192,14 +194,14 @@ static void staged_part(const batch_run *run, int64_t index, gb_side side, uintp
     gb_loop_arrange(out, GB_DST);
 }
 
-static void move_piece(const void *context, const gb_chunk *slots, int64_t piece) {
+static void move_piece(const void *context, const gb_chunk *slots, int64_t piece, gb_store store) {
     const batch_run *run = context;
     const batch_chunk *chunk = &run->chunks[slots->index];
     const int64_t end = chunk->parts * (piece + 1) / run->pieces;
     for (int64_t part = chunk->parts * piece / run->pieces; part < end; part++) {
         gb_loop loop;
         staged_part(run, chunk->first_part + part, gb_other_side(run->host), slots->pinned, &loop);
-        gb_host_move(&loop, run->streaming);
+        gb_host_move(&loop, store);
     }
 }
 
@@ -217,21 +219,24 @@ static gb_status transfer(gb_stream stream, bool upload, uintptr_t pinned, uintp
 
 static void write_table(const batch_run *run, const gb_chunk *slots, gb_launch *out) {
     const batch_chunk *chunk = &run->chunks[slots->index];
-    gb_batch_entry *table = (gb_batch_entry *)(slots->pinned + table_offset(chunk));
+    char *table = (char *)(slots->pinned + table_offset(chunk));
     int64_t units = 0;
     for (int64_t part = 0; part < chunk->parts; part++) {
         gb_loop loop;
         staged_part(run, chunk->first_part + part, run->host, slots->device, &loop);
-        gb_batch_entry_for(&loop, &table[part]);
-        units += table[part].walk.count;
+        gb_batch_entry entry;
+        gb_batch_entry_for(&loop, &entry);
+        memcpy(table + table_bytes(run, part), &entry,
+               offsetof(gb_batch_entry, axes) + entry.walk.ndim * sizeof *entry.axes);
+        units += entry.walk.count;
     }
     const int64_t blocks_per_part =
         gb_min(gb_ceil_div(units, chunk->parts * GB_BLOCK_UNITS), MAX_BLOCKS_PER_PART);
     out->kernel = gb_copy_batch_id;
     out->blocks = (uint32_t)(chunk->parts * blocks_per_part);
     out->shared_bytes = 0;
-    out->args.batch =
-        (gb_batch_args){slots->device + table_offset(chunk), (uint32_t)blocks_per_part};
+    out->args.batch = (gb_batch_args){slots->device + table_offset(chunk),
+                                      (uint32_t)run->entry_bytes, (uint32_t)blocks_per_part};
 }
 
 static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_stream stream) {
@@ -244,7 +249,7 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_st
     gb_launch launch;
     write_table(run, slots, &launch);
     const int64_t begin = upload ? 0 : table_offset(chunk);
-    const int64_t end = table_offset(chunk) + table_bytes(chunk->parts);
+    const int64_t end = table_offset(chunk) + table_bytes(run, chunk->parts);
     GB_TRY(transfer(stream, true, slots->pinned + begin, slots->device + begin, end - begin));
     GB_TRY(gb_stream_launch(run->batch->device, stream, &launch));
     return upload ? GB_OK
@@ -264,7 +269,6 @@ gb_status gb_batch_run(const gb_batch *batch) {
     GB_TRY(group_into_chunks(&run, &bytes));
     run.pieces =
         crosses_link(&run) ? gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes)) : 0;
-    run.streaming = gb_crossing_streams(run.host, bytes);
     return gb_pipeline_run(&(gb_pipeline){
         .device = batch->device,
         .chunks = run.chunk_count,
@@ -272,7 +276,7 @@ gb_status gb_batch_run(const gb_batch *batch) {
         .device_bytes = run.slot_bytes,
         .upload = run.host == GB_SRC,
         .pieces = run.pieces,
-        .helpers = gb_helpers_for(bytes),
+        .host_bytes = bytes,
         .move_piece = move_piece,
         .enqueue = enqueue_chunk,
         .context = &run,

@@ -2,9 +2,9 @@
 
 #include "common/unraisable.h"
 #include "core/foreign.h"
-#include "core/host_copy.h"
 #include "core/interruption.h"
 #include "core/ledger.h"
+#include "core/paging.h"
 #include "core/pins.h"
 
 #include <stdlib.h>
@@ -29,7 +29,7 @@ static bool lock_own_pages(gb_allocation *fresh) {
         return false;
     }
     GB_UNINTERRUPTED(); // staging is allocated under a lock
-    gb_host_touch(fresh->block);
+    gb_touch(fresh->block);
     fresh->locks_own_pages = gb_gpu_lock_pages(fresh->device, fresh->block, false) == GB_OK;
     if (!fresh->locks_own_pages) {
         cpu->backend->release(cpu, GB_HEAP_HOST, fresh->block);

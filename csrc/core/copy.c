@@ -5,6 +5,7 @@
 #include "core/imports.h"
 #include "core/locate.h"
 #include "core/overlap.h"
+#include "core/paging.h"
 
 #define BRIEF_ITEMS (16 * GB_KIB)
 #define RELAY_BYTES (16 * GB_MIB)
@@ -30,7 +31,10 @@ gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocati
 bool gb_copy_is_brief(const gb_copy *copy) {
     for (int side = 0; side < 2; side++) {
         const gb_allocation *allocation = copy->allocations[side];
-        if ((allocation && allocation->heap != GB_HEAP_HOST) || gb_may_be_locked(allocation)) {
+        const bool private_pinned = allocation && allocation->heap == GB_HEAP_PINNED &&
+                                    !allocation->exposed && !gb_gpus_are_lost();
+        if ((allocation && allocation->heap != GB_HEAP_HOST && !private_pinned) ||
+            gb_may_be_locked(allocation)) {
             return false;
         }
     }
@@ -122,15 +126,13 @@ gb_status gb_copy_execute(const gb_copy *copy) {
     if (keeps_link_busy_for_long(copy, &plan)) {
         return run_in_parts(copy, plan.route, MAX_LINK_BYTES, gb_copy_execute);
     }
-    if (dst->space == GB_PAGEABLE &&
-        (plan.route == GB_ROUTE_HOST || plan.route == GB_ROUTE_DOWNLOAD)) {
-        GB_TRY(gb_host_prepare_dst(&plan.loop));
-    }
     switch (plan.route) {
     case GB_ROUTE_NOTHING: return GB_OK;
     case GB_ROUTE_OVERLAP:
         return copy_through_temporary(copy, src->space == GB_ON_GPU ? src->gpu : NULL);
-    case GB_ROUTE_HOST: return gb_host_copy(&plan.loop);
+    case GB_ROUTE_HOST:
+        GB_TRY(dst->space == GB_PAGEABLE ? gb_touch(gb_untouched_dst(&plan.loop)) : GB_OK);
+        return gb_host_copy(&plan.loop);
     case GB_ROUTE_RELAY: return run_in_parts(copy, plan.route, RELAY_BYTES, relay_part);
     case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan, &gb_plain_mover);
     case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan, &gb_plain_mover);

@@ -11,6 +11,7 @@
 static const char *kernel_for(const gb_loop *loop, gb_launch_planner plan_launch) {
     static const char *const names[GB_KERNEL_COUNT] = {
         [gb_copy_rows_id] = "row kernel",
+        [gb_fill_rows_id] = "row kernel",
         [gb_copy_words_id] = "strided kernel",
         [gb_convert_items_id] = "converting kernel",
         [gb_convert_runs_id] = "vectorised converting kernel",

@@ -21,7 +21,7 @@ static uintptr_t imaginary_start(const gathering *self, int64_t row) {
     return IMAGINARY + row * self->spacing + self->spacing / 2;
 }
 
-static void move_rows(const void *context, gb_loop *piece, bool streaming) {
+static void move_rows(const void *context, gb_loop *piece, gb_store store) {
     const gathering *self = context;
     gb_axis rows = {.extent = 1};
     for (int i = 0; i < piece->ndim; i++) {
@@ -35,7 +35,7 @@ static void move_rows(const void *context, gb_loop *piece, bool streaming) {
     const uintptr_t offset = piece->address[GB_SRC] - imaginary_start(self, first) + self->lead;
     for (int64_t row = first; row < first + rows.extent; row++) {
         piece->address[GB_SRC] = self->rows->sources[row] + offset;
-        gb_host_move(piece, streaming);
+        gb_host_move(piece, store);
         piece->address[GB_DST] += rows.stride[GB_DST];
     }
 }
@@ -61,7 +61,7 @@ static gb_status upload(const gb_copy *first, const gb_rows *rows, gb_range arou
 
     GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
     GB_TRY(gb_claim_add(&claim, (gb_access){gb_loop_span(&whole, GB_DST), true, dst}));
-    for (int64_t row = 0; row < rows->count; row++) {
+    for (int64_t row = 0; row < rows->count && gb_any_work_is_pending(); row++) {
         const gb_range range = {rows->sources[row] + around.start, around.size};
         GB_TRY(gb_claim_add(&claim, (gb_access){range, false, &gb_ordinary_memory}));
     }

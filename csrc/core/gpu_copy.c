@@ -3,6 +3,7 @@
 #include "core/dma.h"
 #include "core/host_copy.h"
 #include "core/launch.h"
+#include "core/paging.h"
 #include "core/pipeline.h"
 #include "core/tuning.h"
 #include "core/workers.h"
@@ -25,7 +26,6 @@ typedef struct {
     const gb_plan *plan;
     const gb_piece_mover *mover;
     gb_tiling pieces; // of a chunk
-    bool streaming;
 } gpu_copy;
 
 static gb_status enqueue_whole(const void *context, const gb_chunk *chunk, gb_stream stream) {
@@ -48,21 +48,21 @@ gb_status gb_copy_on_gpu(const gb_device *device, const gb_plan *plan) {
         &(gb_pipeline){.device = device, .chunks = 1, .enqueue = enqueue_whole, .context = &copy});
 }
 
-static void move_plainly(const void *unused, gb_loop *piece, bool streaming) {
+static void move_plainly(const void *unused, gb_loop *piece, gb_store store) {
     (void)unused;
     gb_loop_arrange(piece, GB_DST);
-    gb_host_move(piece, streaming);
+    gb_host_move(piece, store);
 }
 
 const gb_piece_mover gb_plain_mover = {move_plainly, NULL};
 
-static void move_piece(const void *context, const gb_chunk *chunk, int64_t index) {
+static void move_piece(const void *context, const gb_chunk *chunk, int64_t index, gb_store store) {
     const gpu_copy *copy = context;
     gb_loop leg;
     gb_loop piece;
     gb_plan_host_leg(copy->plan, chunk, &leg);
     if (gb_tiling_cut(&copy->pieces, &leg, index, &piece)) {
-        copy->mover->move(copy->mover->context, &piece, copy->streaming);
+        copy->mover->move(copy->mover->context, &piece, store);
     }
 }
 
@@ -90,8 +90,16 @@ gb_status gb_enqueue_unstaged(const gb_device *device, gb_stream stream, const g
     return (crosses ? enqueue_chunk : enqueue_whole)(&copy, &(gb_chunk){0}, stream);
 }
 
-bool gb_crossing_streams(gb_side host, int64_t host_bytes) {
-    return host_bytes >= (host == GB_SRC ? GB_STREAM_PACKING_FROM : GB_STREAM_RESULTS_FROM);
+// Pages can be faulted in just ahead of a download that goes through its array from end to end.
+static gb_status plan_faults(const gb_plan *plan, const gb_loop *first_leg, gb_pipeline *pipeline) {
+    const gb_range untouched = gb_untouched_dst(&plan->loop);
+    if (gb_thread_count() < GB_OVERLAP_FAULTS_FROM_THREADS ||
+        gb_huge_pages(untouched) < GB_OVERLAP_FAULTS_FROM_ROUNDS * (int64_t)gb_thread_count() ||
+        !gb_loop_is_dense(first_leg, GB_DST)) {
+        return gb_touch(untouched);
+    }
+    pipeline->untouched = untouched;
+    return GB_OK;
 }
 
 gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan,
@@ -119,14 +127,12 @@ gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan,
                          &copy.pieces);
         pipeline.pinned_bytes = crossing->chunk_bytes;
         pipeline.pieces = copy.pieces.count;
-        const int64_t host_bytes =
+        pipeline.host_bytes =
             crossing->bytes / wire_size * gb_loop_itemsize(&plan->loop, crossing->host);
-        const bool plain_download = !pipeline.upload && crossing->bytes > GB_MAX_RING &&
-                                    !gb_loop_converts(&first) && gb_loop_is_dense(&first, GB_DST);
-        pipeline.helpers =
-            (int)gb_min(gb_helpers_for(host_bytes),
-                        (plain_download ? GB_MAX_PLAIN_DOWNLOAD_THREADS : GB_MOST_THREADS) - 1);
-        copy.streaming = gb_crossing_streams(crossing->host, host_bytes);
+        GB_TRY(pipeline.upload ? GB_OK : plan_faults(plan, &first, &pipeline));
+        pipeline.needs_few_threads = !pipeline.upload && crossing->bytes > GB_MAX_RING &&
+                                     pipeline.untouched.size == 0 && !gb_loop_converts(&first) &&
+                                     gb_loop_is_dense(&first, GB_DST);
     }
     return gb_pipeline_run(&pipeline);
 }

@@ -1,11 +1,12 @@
 // Running a planned copy that involves a GPU.
 #pragma once
 
+#include "core/host_lines.h"
 #include "core/plan.h"
 
 // Does the host's leg for a piece of a chunk, which has the plan's axes and may be changed.
 typedef struct {
-    void (*move)(const void *context, gb_loop *piece, bool streaming);
+    void (*move)(const void *context, gb_loop *piece, gb_store store);
     const void *context;
 } gb_piece_mover;
 
@@ -22,6 +23,3 @@ gb_status gb_copy_across_link(const gb_device *, const gb_plan *, const gb_piece
 // Only queues a fill, a copy on the device, or a crossing that neither packs nor reorders. It is
 // called inside GB_ENTER.
 gb_status gb_enqueue_unstaged(const gb_device *, gb_stream, const gb_plan *);
-
-// Whether the host should write past its caches in a crossing of this many bytes.
-bool gb_crossing_streams(gb_side host, int64_t host_bytes);

@@ -5,85 +5,145 @@
 #include "core/tuning.h"
 #include "core/workers.h"
 
-#include <stdatomic.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
 enum {
     BLOCK_BYTES = 4096, // a few blocks stay in the first-level cache
+    SHORT_BLOCK_BYTES = 1024,
+    LOOKAHEAD_BYTES = 4096,
     MIN_BLOCK_ITEMS = 64,
     SHORT_LINE = 16,
     MIN_STREAMED_BYTES = 512,
+    LONG_RUN_BYTES = 2048, // loses little to the partial cache lines at its ends
+    BOUNCE_BYTES = 16384,
 };
 
 typedef struct {
-    const gb_line_functions *lines;
+    const gb_line_functions *functions;
     gb_type to, from;
     int64_t dst_size, src_size; // of an item
-    bool converts, streaming;
+    int64_t block;              // items
+    bool converts;
+    gb_store store;
 } mover;
 
-static void write_run(const mover *how, char *dst, const char *src, int64_t bytes) {
-    if (how->streaming && bytes >= MIN_STREAMED_BYTES) {
-        how->lines->stream(dst, src, bytes);
-    } else {
-        memcpy(dst, src, bytes);
-    }
+static void write_run(const mover *how, char *dst, const char *src, int64_t bytes,
+                      int64_t lookahead) {
+    how->functions->store(dst, src, bytes, lookahead,
+                          bytes >= MIN_STREAMED_BYTES ? how->store : GB_IN_OWN_CACHE);
 }
 
 // Gathers, converts and scatters at most a block, skipping the steps that it does not need.
-static void move_block(const mover *how, const gb_line *line) {
-    _Alignas(64) char gathered[BLOCK_BYTES];
-    _Alignas(64) char converted[BLOCK_BYTES];
-    const gb_line_functions *lines = how->lines;
-    const bool dense_dst = line->dst_stride == how->dst_size;
+static void move_block(const mover *how, const gb_lines *lines) {
+    _Alignas(GB_CACHE_LINE) char gathered[BLOCK_BYTES];
+    _Alignas(GB_CACHE_LINE) char converted[BLOCK_BYTES];
+    const gb_line_functions *functions = how->functions;
+    const int64_t count = lines->count * lines->rows;
+    const int64_t dst_row = lines->count * how->dst_size;
+    const bool dense_dst =
+        lines->dst_stride == how->dst_size && (lines->rows == 1 || lines->dst_pitch == dst_row);
     const bool same_number = how->to.number == how->from.number;
-    const char *items = line->src;
-    if (line->src_stride != how->src_size || how->from.swapped || same_number) {
-        lines->move(&(gb_line){gathered, how->src_size, items, line->src_stride, line->count},
-                    how->src_size);
-        items = gathered;
+    const char *items = lines->src;
+    if (lines->src_stride != how->src_size || lines->rows > 1 || how->from.swapped || same_number) {
+        gb_lines gather = *lines;
+        items = gather.dst = gathered;
+        gather.dst_stride = how->src_size;
+        gather.dst_pitch = lines->count * how->src_size;
+        functions->move(&gather, how->src_size);
     }
     if (how->from.swapped) {
-        lines->swap(gathered, how->from.number, line->count);
+        functions->swap(gathered, how->from.number, count);
     }
     char *result = gathered;
     if (!same_number) {
-        result = dense_dst && !how->streaming ? line->dst : converted;
-        lines->convert(result, how->to.number, items, how->from.number, line->count);
+        result = dense_dst && how->store == GB_IN_OWN_CACHE ? lines->dst : converted;
+        functions->convert(result, how->to.number, items, how->from.number, count);
     }
     if (how->to.swapped) {
-        lines->swap(result, how->to.number, line->count);
+        functions->swap(result, how->to.number, count);
     }
     if (!dense_dst) {
-        lines->move(&(gb_line){line->dst, line->dst_stride, result, how->dst_size, line->count},
-                    how->dst_size);
-    } else if (result != line->dst) {
-        write_run(how, line->dst, result, line->count * how->dst_size);
+        gb_lines scatter = *lines;
+        scatter.src = result;
+        scatter.src_stride = how->dst_size;
+        scatter.src_pitch = dst_row;
+        functions->move(&scatter, how->dst_size);
+    } else if (result != lines->dst) {
+        write_run(how, lines->dst, result, count * how->dst_size, 0);
     }
 }
 
-static gb_line part_of(const gb_line *line, int64_t start, int64_t count) {
-    return (gb_line){line->dst + start * line->dst_stride, line->dst_stride,
-                     line->src + start * line->src_stride, line->src_stride,
-                     gb_min(count, line->count - start)};
+static gb_lines columns_of(gb_lines lines, int64_t start, int64_t count) {
+    lines.dst += start * lines.dst_stride;
+    lines.src += start * lines.src_stride;
+    lines.count = gb_min(count, lines.count - start);
+    return lines;
 }
 
-static void move_line(const mover *how, const gb_line *line) {
-    if (!how->converts && how->dst_size >= MIN_STREAMED_BYTES) {
-        for (int64_t i = 0; i < line->count; i++) {
-            write_run(how, line->dst + i * line->dst_stride, line->src + i * line->src_stride,
-                      how->dst_size);
+static gb_lines rows_of(gb_lines lines, int64_t start, int64_t rows) {
+    lines.dst += start * lines.dst_pitch;
+    lines.src += start * lines.src_pitch;
+    lines.rows = gb_min(rows, lines.rows - start);
+    return lines;
+}
+
+// The items of a block. Short blocks let the reading of one overlap the writing of the last.
+static int64_t block_items(const mover *how) {
+    const int64_t size = gb_max(how->dst_size, how->src_size);
+    const int64_t wanted = gb_max(SHORT_BLOCK_BYTES / size, MIN_STREAMED_BYTES / how->dst_size);
+    return gb_min(gb_round_up(wanted, GB_CACHE_LINE), BLOCK_BYTES / size);
+}
+
+// These two take a single line.
+
+static void move_runs(const mover *how, const gb_lines *line) {
+    const int64_t size = how->dst_size;
+    int64_t lookahead = LOOKAHEAD_BYTES;
+    if (size <= 2 * (int64_t)LOOKAHEAD_BYTES) {
+        lookahead = line->count > 1 ? gb_ceil_div(LOOKAHEAD_BYTES, size) * line->src_stride : 0;
+    }
+    for (int64_t i = 0; i < line->count; i++) {
+        write_run(how, line->dst + i * line->dst_stride, line->src + i * line->src_stride, size,
+                  lookahead);
+    }
+}
+
+static void move_blocks(const mover *how, const gb_lines *line) {
+    const int64_t stride = line->src_stride;
+    const int64_t span = stride > 0 && stride <= GB_CACHE_LINE ? line->count * stride : 0;
+    int64_t prefetched = LOOKAHEAD_BYTES;
+    // The first is cut short, so that the others write whole cache lines.
+    int64_t count =
+        how->block - (line->count > how->block
+                          ? (int64_t)((uintptr_t)line->dst % GB_CACHE_LINE) / how->dst_size
+                          : 0);
+    for (int64_t start = 0; start < line->count; start += count, count = how->block) {
+        for (; prefetched < gb_min((start + count) * stride + LOOKAHEAD_BYTES, span);
+             prefetched += GB_CACHE_LINE) {
+            gb_prefetch((uintptr_t)line->src + prefetched);
         }
-    } else if (how->converts || (how->streaming && line->dst_stride == how->dst_size &&
-                                 line->count * how->dst_size >= MIN_STREAMED_BYTES)) {
-        const int64_t block = BLOCK_BYTES / gb_max(how->dst_size, how->src_size);
-        for (int64_t start = 0; start < line->count; start += block) {
-            const gb_line part = part_of(line, start, block);
+        const gb_lines part = columns_of(*line, start, count);
+        move_block(how, &part);
+    }
+}
+
+static void move_lines(const mover *how, const gb_lines *lines) {
+    const bool in_runs = !how->converts && how->dst_size >= MIN_STREAMED_BYTES;
+    const bool is_short = lines->count * how->dst_size < MIN_STREAMED_BYTES;
+    const bool streams =
+        how->store != GB_IN_OWN_CACHE && lines->dst_stride == how->dst_size && !is_short;
+    if (!in_runs && !how->converts && !streams) {
+        how->functions->move(lines, how->dst_size);
+        return;
+    }
+    const int64_t rows = is_short ? gb_max(how->block / lines->count, 1) : 1;
+    for (int64_t row = 0; row < lines->rows; row += rows) {
+        const gb_lines part = rows_of(*lines, row, rows);
+        if (in_runs) {
+            move_runs(how, &part);
+        } else if (rows > 1) {
             move_block(how, &part);
+        } else {
+            move_blocks(how, &part);
         }
-    } else {
-        how->lines->move(line, how->dst_size);
     }
 }
 
@@ -98,15 +158,17 @@ static void move_plane(const mover *how, const uintptr_t address[2], const gb_ax
     const int64_t block =
         interleaved ? gb_max(MIN_BLOCK_ITEMS, BLOCK_BYTES / gb_max(x->stride[GB_DST], x_src))
                     : x->extent;
-    const gb_line first = {(char *)address[GB_DST], x->stride[GB_DST],
-                           (const char *)address[GB_SRC], x->stride[GB_SRC], x->extent};
+    const gb_lines plane = {(char *)address[GB_DST],
+                            x->stride[GB_DST],
+                            y->stride[GB_DST],
+                            (const char *)address[GB_SRC],
+                            x->stride[GB_SRC],
+                            y->stride[GB_SRC],
+                            x->extent,
+                            y->extent};
     for (int64_t start = 0; start < x->extent; start += block) {
-        gb_line line = part_of(&first, start, block);
-        for (int64_t row = 0; row < y->extent; row++) {
-            move_line(how, &line);
-            line.dst += y->stride[GB_DST];
-            line.src += y->stride[GB_SRC];
-        }
+        const gb_lines lines = columns_of(plane, start, block);
+        move_lines(how, &lines);
     }
 }
 
@@ -129,25 +191,65 @@ static void choose_plane(gb_axis *axes, int ndim) {
     if (axes[0].extent < SHORT_LINE && axes[1].extent > axes[0].extent) {
         exchange(&axes[0], &axes[1]);
     }
+    // Each line costs as much as a dozen items. What a thread moves at once fits its cache, so any
+    // order will do.
+    for (int i = 2; i < ndim && axes[0].extent < SHORT_LINE; i++) {
+        if (axes[i].extent > axes[0].extent) {
+            exchange(&axes[0], &axes[i]);
+        }
+    }
 }
 
-void gb_host_move(const gb_loop *loop, bool streaming) {
+// Whether the lines along `x` would be written in runs that can leave the core's cache whole.
+static bool writes_long_runs(const mover *how, const gb_axis *x, uintptr_t dst) {
+    if (!how->converts && how->dst_size >= MIN_STREAMED_BYTES) {
+        return how->dst_size >= LONG_RUN_BYTES || (how->dst_size | dst) % GB_CACHE_LINE == 0;
+    }
+    return x->stride[GB_DST] == how->dst_size && x->extent * how->dst_size >= LONG_RUN_BYTES;
+}
+
+// NOLINTBEGIN(misc-no-recursion): what stays in the core's cache needs no buffer
+
+// For a dense dst.
+static void move_through_buffer(const mover *how, const gb_loop *loop) {
+    _Alignas(GB_CACHE_LINE) char buffer[BOUNCE_BYTES];
+    const int64_t itemsize = gb_loop_itemsize(loop, GB_DST);
+    gb_tiling parts;
+    gb_tiling_create(loop, GB_DST, BOUNCE_BYTES / itemsize, false, &parts);
+    for (int64_t index = 0; index < parts.count; index++) {
+        gb_loop part;
+        gb_tiling_cut(&parts, loop, index, &part);
+        char *dst = (char *)part.address[GB_DST];
+        part.address[GB_DST] = (uintptr_t)buffer;
+        gb_loop_sort(&part, GB_DST);
+        gb_host_move(&part, GB_IN_OWN_CACHE);
+        write_run(how, dst, buffer, gb_loop_items(&part) * itemsize, 0);
+    }
+}
+
+void gb_host_move(const gb_loop *loop, gb_store store) {
     const bool converts = gb_loop_converts(loop);
     const int64_t run = converts ? 1 : gb_loop_run(loop);
-    const mover how = {
-        .lines = gb_host_lines(),
+    mover how = {
+        .functions = gb_host_lines(),
         .to = loop->type[GB_DST],
         .from = loop->type[GB_SRC],
         .dst_size = run * gb_loop_itemsize(loop, GB_DST),
         .src_size = run * gb_loop_itemsize(loop, GB_SRC),
         .converts = converts,
-        .streaming = streaming,
+        .store = store,
     };
+    how.block = block_items(&how);
     gb_axis axes[GB_LOOP_AXES];
     axes[0] = axes[1] = (gb_axis){1, {how.dst_size, how.src_size}};
     const int ndim = loop->ndim - (run > 1);
     memcpy(axes, &loop->axes[run > 1], ndim * sizeof *axes);
     choose_plane(axes, ndim);
+    if (store != GB_IN_OWN_CACHE && !writes_long_runs(&how, &axes[0], loop->address[GB_DST]) &&
+        gb_loop_items(loop) >= LONG_RUN_BYTES && gb_loop_is_dense(loop, GB_DST)) {
+        move_through_buffer(&how, loop);
+        return;
+    }
 
     uintptr_t address[2] = {loop->address[GB_DST], loop->address[GB_SRC]};
     int64_t position[GB_LOOP_AXES];
@@ -167,10 +269,12 @@ void gb_host_move(const gb_loop *loop, bool streaming) {
     }
 }
 
+// NOLINTEND(misc-no-recursion)
+
 typedef struct {
     const gb_loop *loop;
     gb_tiling pieces;
-    bool streaming;
+    gb_store store;
 } shared_copy;
 
 static void move_piece(void *context, int64_t index) {
@@ -178,7 +282,7 @@ static void move_piece(void *context, int64_t index) {
     gb_loop piece;
     gb_tiling_cut(&copy->pieces, copy->loop, index, &piece);
     gb_loop_sort(&piece, GB_DST);
-    gb_host_move(&piece, copy->streaming);
+    gb_host_move(&piece, copy->store);
     gb_finish_streaming();
 }
 
@@ -186,41 +290,11 @@ gb_status gb_host_copy(const gb_loop *loop) {
     const int64_t itemsize = gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
     const int64_t bytes = gb_loop_items(loop) * itemsize;
     if (bytes <= GB_MAX_PIECE) {
-        gb_host_move(loop, false);
+        gb_host_move(loop, GB_IN_OWN_CACHE);
         return GB_OK;
     }
-    shared_copy copy = {.loop = loop, .streaming = bytes >= GB_STREAM_RESULTS_FROM};
+    shared_copy copy = {.loop = loop,
+                        .store = bytes >= GB_STREAM_RESULTS_FROM ? GB_IN_MEMORY : GB_IN_OWN_CACHE};
     gb_tiling_create(loop, GB_SRC, gb_piece_bytes(bytes) / itemsize, false, &copy.pieces);
     return gb_parallel_for(copy.pieces.count, gb_helpers_for(bytes), move_piece, &copy);
-}
-
-static void touch_huge_page(void *context, int64_t index) {
-    const gb_range *range = context;
-    const uintptr_t page = sysconf(_SC_PAGESIZE);
-    const uintptr_t first = (range->start / GB_HUGE_PAGE + index) * GB_HUGE_PAGE;
-    const uintptr_t end = range->start + range->size;
-    for (uintptr_t at = first > range->start ? first : range->start;
-         at < first + GB_HUGE_PAGE && at < end; at += page) {
-        atomic_fetch_or((volatile atomic_char *)at, 0); // a write that changes nothing
-    }
-}
-
-gb_status gb_host_touch(gb_range range) {
-    const int64_t pages =
-        gb_ceil_div((int64_t)(range.start % GB_HUGE_PAGE) + range.size, GB_HUGE_PAGE);
-    return gb_parallel_for(pages, gb_helpers_for(range.size), touch_huge_page, &range);
-}
-
-gb_status gb_host_prepare_dst(const gb_loop *loop) {
-    const gb_range span = gb_loop_span(loop, GB_DST);
-    if (span.size < 2 * GB_HUGE_PAGE || !gb_loop_is_dense(loop, GB_DST)) {
-        return GB_OK;
-    }
-    const uintptr_t middle = (span.start + span.size / 2) / GB_HUGE_PAGE * GB_HUGE_PAGE;
-    unsigned char resident = 1;
-    if (mincore((void *)(middle + GB_HUGE_PAGE - sysconf(_SC_PAGESIZE)), 1, &resident) == 0 &&
-        !(resident & 1)) {
-        return gb_host_touch(span);
-    }
-    return GB_OK;
 }

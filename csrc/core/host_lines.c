@@ -5,10 +5,9 @@
 #include <stdlib.h>
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
-
-enum { CACHE_LINE = 64 };
 
 GB_INLINE void move_items(char *restrict dst, int64_t dst_stride, const char *restrict src,
                           int64_t src_stride, int64_t count, int64_t size) {
@@ -17,52 +16,61 @@ GB_INLINE void move_items(char *restrict dst, int64_t dst_stride, const char *re
     }
 }
 
-// Moves the line if dst is dense and src takes every `step`th item.
-GB_INLINE bool gather(const gb_line *line, int64_t size, int64_t step) {
-    const bool matches = line->dst_stride == size && line->src_stride == step * size;
+GB_INLINE void move_rows(gb_lines lines, int64_t dst_stride, int64_t src_stride, int64_t size) {
+    for (int64_t row = 0; row < lines.rows; row++) {
+        move_items(lines.dst + row * lines.dst_pitch, dst_stride, lines.src + row * lines.src_pitch,
+                   src_stride, lines.count, size);
+    }
+}
+
+// Moves the lines if dst is dense and src takes every `step`th item.
+GB_INLINE bool gather(const gb_lines *lines, int64_t size, int64_t step) {
+    const bool matches = lines->dst_stride == size && lines->src_stride == step * size;
     if (matches) {
-        move_items(line->dst, size, line->src, step * size, line->count, size);
+        move_rows(*lines, size, step * size, size);
     }
     return matches;
 }
 
 // Fills, reversals, and the gathers that take one channel of an image or every second cell.
-GB_INLINE void move_words(const gb_line *line, int64_t size) {
-    if (!gather(line, size, 0) && !gather(line, size, -1) && !gather(line, size, 2) &&
-        !gather(line, size, 3) && !gather(line, size, 4)) {
-        move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
+GB_INLINE void move_words(const gb_lines *lines, int64_t size) {
+    if (!gather(lines, size, 0) && !gather(lines, size, -1) && !gather(lines, size, 2) &&
+        !gather(lines, size, 3) && !gather(lines, size, 4)) {
+        move_rows(*lines, lines->dst_stride, lines->src_stride, size);
     }
 }
 
 // An item of `word` to 2 * `word` bytes moves as two words that may overlap, with no call.
-GB_INLINE void move_word_pairs(gb_line line, int64_t size, int64_t word) {
-    for (int64_t i = 0; i < line.count; i++) {
-        char *dst = line.dst + i * line.dst_stride;
-        const char *src = line.src + i * line.src_stride;
-        memcpy(dst, src, word);
-        memcpy(dst + size - word, src + size - word, word);
+GB_INLINE void move_word_pairs(gb_lines lines, int64_t size, int64_t word) {
+    for (int64_t row = 0; row < lines.rows; row++) {
+        for (int64_t i = 0; i < lines.count; i++) {
+            char *dst = lines.dst + row * lines.dst_pitch + i * lines.dst_stride;
+            const char *src = lines.src + row * lines.src_pitch + i * lines.src_stride;
+            memcpy(dst, src, word);
+            memcpy(dst + size - word, src + size - word, word);
+        }
     }
 }
 
-// Moves the line if its items are shorter than two words. They are no shorter than one.
-GB_INLINE bool move_as(const gb_line *line, int64_t size, int64_t word) {
+// Moves the lines if their items are shorter than two words. They are no shorter than one.
+GB_INLINE bool move_as(const gb_lines *lines, int64_t size, int64_t word) {
     if (size == word) {
-        move_words(line, word);
+        move_words(lines, word);
     } else if (size < 2 * word) {
-        move_word_pairs(*line, size, word);
+        move_word_pairs(*lines, size, word);
     }
     return size < 2 * word;
 }
 
-GB_INLINE void move(const gb_line *line, int64_t size) {
-    if (move_as(line, size, 1) || move_as(line, size, 2) || move_as(line, size, 4) ||
-        move_as(line, size, 8) || move_as(line, size, 16)) {
+GB_INLINE void move(const gb_lines *lines, int64_t size) {
+    if (move_as(lines, size, 1) || move_as(lines, size, 2) || move_as(lines, size, 4) ||
+        move_as(lines, size, 8) || move_as(lines, size, 16)) {
         return;
     }
     if (size <= 64) {
-        move_word_pairs(*line, size, 32);
+        move_word_pairs(*lines, size, 32);
     } else {
-        move_items(line->dst, line->dst_stride, line->src, line->src_stride, line->count, size);
+        move_rows(*lines, lines->dst_stride, lines->src_stride, size);
     }
 }
 
@@ -132,13 +140,14 @@ GB_INLINE void swap(char *items, int number, int64_t count) {
 }
 
 // Only whole cache lines can be written past the caches without being read first.
-GB_INLINE void stream(char *dst, const char *src, int64_t bytes,
-                      void (*stream_line)(char *, const char *)) {
-    const int64_t head = gb_min((int64_t)(-(uintptr_t)dst % CACHE_LINE), bytes);
+GB_INLINE void store_lines(char *dst, const char *src, int64_t bytes, int64_t lookahead,
+                           void (*store_line)(char *, const char *)) {
+    const int64_t head = gb_min((int64_t)(-(uintptr_t)dst % GB_CACHE_LINE), bytes);
     memcpy(dst, src, head);
     int64_t done = head;
-    for (; done + CACHE_LINE <= bytes; done += CACHE_LINE) {
-        stream_line(dst + done, src + done);
+    for (; done + GB_CACHE_LINE <= bytes; done += GB_CACHE_LINE) {
+        gb_prefetch((uintptr_t)src + done + lookahead);
+        store_line(dst + done, src + done);
     }
     memcpy(dst + done, src + done, bytes - done);
 }
@@ -157,32 +166,49 @@ GB_INLINE void stream(char *dst, const char *src, int64_t bytes,
                                          int64_t) = {GB_NUMBERS_WITH(CONVERT_ENTRY, set)};   \
         by_source[from](dst, to, src, count);                                                \
     }                                                                                        \
-    TARGET_##set static void move_##set(const gb_line *line, int64_t size) {                 \
-        move(line, size);                                                                    \
-    }                                                                                        \
-    TARGET_##set static void stream_##set(char *dst, const char *src, int64_t bytes) {       \
-        stream(dst, src, bytes, stream_line_##set);                                          \
+    TARGET_##set static void move_##set(const gb_lines *lines, int64_t size) {               \
+        move(lines, size);                                                                   \
     }                                                                                        \
     TARGET_##set static void swap_##set(char *items, int number, int64_t count) {            \
         swap(items, number, count);                                                          \
     }                                                                                        \
-    static const gb_line_functions set = {move_##set, stream_##set, convert_##set, swap_##set};
+    static const gb_line_functions set = {move_##set, store_##set, convert_##set, swap_##set};
 
 #define TARGET_portable
-GB_INLINE void stream_line_portable(char *dst, const char *src) {
-    memcpy(dst, src, CACHE_LINE);
+static void store_portable(char *dst, const char *src, int64_t bytes, int64_t lookahead,
+                           gb_store store) {
+    (void)lookahead, (void)store;
+    memcpy(dst, src, bytes);
 }
 DEFINE_LINE_FUNCTIONS(portable)
 
 static const gb_line_functions *chosen = &portable;
 
 #ifdef __x86_64__
-#define TARGET_avx2 __attribute__((target("avx2")))
-TARGET_avx2 static inline void stream_line_avx2(char *dst, const char *src) {
+static bool can_demote;
+
+#define TARGET_avx2 __attribute__((target("avx2,cldemote")))
+TARGET_avx2 static inline void stream_line(char *dst, const char *src) {
     const __m256i low = _mm256_loadu_si256((const void *)src);
     const __m256i high = _mm256_loadu_si256((const void *)(src + sizeof low));
     _mm256_stream_si256((void *)dst, low);
     _mm256_stream_si256((void *)(dst + sizeof low), high);
+}
+
+TARGET_avx2 static inline void share_line(char *dst, const char *src) {
+    memcpy(dst, src, GB_CACHE_LINE);
+    _cldemote(dst);
+}
+
+TARGET_avx2 static void store_avx2(char *dst, const char *src, int64_t bytes, int64_t lookahead,
+                                   gb_store store) {
+    if (store == GB_IN_OWN_CACHE) {
+        memcpy(dst, src, bytes);
+    } else if (store == GB_IN_SHARED_CACHE && can_demote) {
+        store_lines(dst, src, bytes, lookahead, share_line);
+    } else {
+        store_lines(dst, src, bytes, lookahead, stream_line);
+    }
 }
 DEFINE_LINE_FUNCTIONS(avx2)
 
@@ -191,6 +217,11 @@ __attribute__((constructor)) static void choose_instruction_set(void) {
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && !(disabled && strcmp(disabled, "1") == 0)) {
         chosen = &avx2;
+        enum { FEATURE_LEAF = 7 };
+        unsigned ecx = 0;
+        unsigned ignored = 0;
+        can_demote = __get_cpuid_count(FEATURE_LEAF, 0, &ignored, &ignored, &ecx, &ignored) &&
+                     (ecx & bit_CLDEMOTE);
     }
 }
 #endif

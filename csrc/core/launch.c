@@ -88,7 +88,8 @@ static void launch_rows(gb_loop *loop, gb_launch *out) {
     const int64_t lead = loop->ndim == 1 ? (int64_t)(loop->address[GB_DST] % GB_VECTOR_BYTES)
                                          : GB_VECTOR_BYTES - gb_loop_alignment(loop, GB_DST, 1);
     loop->axes[0] = (gb_axis){gb_ceil_div(lead + row_bytes, GB_VECTOR_BYTES), {0, 0}};
-    launch_strided(gb_copy_rows_id, loop, GB_VECTOR_BYTES, out);
+    launch_strided(loop->address[GB_SRC] ? gb_copy_rows_id : gb_fill_rows_id, loop, GB_VECTOR_BYTES,
+                   out);
     out->args.strided.row_bytes = (uint32_t)row_bytes;
 }
 

@@ -14,7 +14,7 @@ void gb_launches_get(const gb_tiling *, const gb_loop *, int64_t index, gb_launc
 void gb_launch_for_copy(const gb_loop *, gb_launch *out);
 // The loop has a gb_loop_fill_size, and its src is on the host.
 void gb_launch_for_fill(const gb_loop *, gb_launch *out);
-// The loop has at most GB_BATCH_AXES axes.
+// The loop has at most GB_KERNEL_AXES axes.
 void gb_batch_entry_for(const gb_loop *, gb_batch_entry *out);
 
 // Shared with the tile planner.

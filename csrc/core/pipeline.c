@@ -1,8 +1,8 @@
 #include "core/pipeline.h"
 
-#include "core/host_lines.h"
 #include "core/interruption.h"
 #include "core/lane.h"
+#include "core/paging.h"
 #include "core/staging.h"
 #include "core/threads.h"
 #include "core/tuning.h"
@@ -10,61 +10,112 @@
 
 #include <stdatomic.h>
 
+// What carries over from one stretch to the next.
+typedef struct {
+    int64_t chunks;
+    _Atomic int64_t pages; // of the untouched memory, claimed so far
+} progress;
+
 typedef struct {
     const gb_pipeline *work;
+    progress *done;
     gb_lane *lane;
     gb_lease ring, device_slots;
-    int64_t check_ns, yield_ns; // when to look for an interruption, and when to share the staging
-    int64_t first;              // the work's chunk from which this stretch counts its own
-    _Atomic int64_t chunks;     // cut short when it is time to pause
-    int64_t queued;             // chunks handed to the GPU
-    int64_t arrived;            // chunks that the GPU is known to have finished
+    int64_t check_ns, yield_ns;  // when to look for an interruption, and when to share the staging
+    _Atomic int64_t chunks;      // counted from those that are done; cut short to pause
+    _Alignas(64) int64_t queued; // chunks handed to the GPU
+    int64_t arrived;             // chunks that the GPU is known to have finished
 
     // Pieces are numbered through all chunks, and claimed in order while their chunk is open.
     _Alignas(64) _Atomic int64_t open_chunks;
     _Alignas(64) _Atomic int64_t next_piece;
-    _Alignas(64) _Atomic int64_t pieces_moved[GB_LANE_EVENTS]; // by slot, over all its chunks
+    struct {
+        _Alignas(64) _Atomic int64_t pieces_moved; // over all its chunks
+    } slots[GB_LANE_EVENTS];
 } run;
 
 static gb_chunk chunk_at(const run *state, int64_t index) {
-    return (gb_chunk){state->first + index, gb_lease_slot(&state->ring, index),
+    return (gb_chunk){state->done->chunks + index, gb_lease_slot(&state->ring, index),
                       gb_lease_slot(&state->device_slots, index)};
 }
 
-static gb_progress move_next_piece(void *context) {
-    run *state = context;
-    const gb_pipeline *work = state->work;
-    int64_t piece = state->next_piece;
+static gb_progress claim_piece(run *state, int64_t *out_piece) {
+    const int64_t pieces = state->work->pieces;
+    *out_piece = state->next_piece;
     do {
-        if (piece >= state->chunks * work->pieces) {
+        if (*out_piece >= state->chunks * pieces) {
             return GB_EXHAUSTED;
         }
-        if (piece >= state->open_chunks * work->pieces) {
+        if (*out_piece >= state->open_chunks * pieces) {
             return GB_BLOCKED;
         }
-    } while (!atomic_compare_exchange_weak(&state->next_piece, &piece, piece + 1));
-    const int64_t index = piece / work->pieces;
-    const gb_chunk chunk = chunk_at(state, index);
-    work->move_piece(work->context, &chunk, piece % work->pieces);
-    gb_finish_streaming();
-    state->pieces_moved[index % state->ring.slots]++;
+    } while (!atomic_compare_exchange_weak(&state->next_piece, out_piece, *out_piece + 1));
     return GB_WORKED;
+}
+
+// A host that is ahead of the link spends its spare time on making the link faster.
+static gb_store store_for(const run *state, int64_t chunk) {
+    const gb_pipeline *work = state->work;
+    if (!work->upload) {
+        return work->host_bytes < GB_STREAM_UNPACKING_FROM ? GB_IN_OWN_CACHE : GB_IN_MEMORY;
+    }
+    if (work->host_bytes < GB_STREAM_PACKING_FROM) {
+        return GB_IN_OWN_CACHE;
+    }
+    const int64_t arrived = state->open_chunks - state->ring.slots;
+    return chunk - arrived >= GB_SHARE_FROM_LEAD ? GB_IN_SHARED_CACHE : GB_IN_MEMORY;
+}
+
+static gb_progress move_next_piece(run *state) {
+    const gb_pipeline *work = state->work;
+    int64_t piece = 0;
+    const gb_progress claim = claim_piece(state, &piece);
+    if (claim == GB_WORKED) {
+        const int64_t index = piece / work->pieces;
+        const gb_chunk chunk = chunk_at(state, index);
+        work->move_piece(work->context, &chunk, piece % work->pieces, store_for(state, index));
+        gb_finish_streaming();
+        state->slots[index % state->ring.slots].pieces_moved++;
+    }
+    return claim;
+}
+
+// Faults in one more page, unless each thread could claim `rounds` between the next piece and that
+// page. The pages that are being faulted in thus stay ahead of those being written.
+static bool touch_ahead(run *state, int64_t rounds) {
+    const gb_pipeline *work = state->work;
+    if (work->untouched.size == 0) {
+        return false;
+    }
+    const int64_t chunk = state->done->chunks + state->next_piece / work->pieces;
+    const int64_t pages = gb_huge_pages(work->untouched);
+    const int64_t wanted = pages * (chunk + 1) / work->chunks + rounds * gb_thread_count();
+    if (state->done->pages >= gb_min(wanted, pages)) {
+        return false;
+    }
+    gb_touch_huge_page(work->untouched,
+                       state->done->pages++); // past the end, there is nothing to touch
+    return true;
+}
+
+static gb_progress help(void *state) {
+    return touch_ahead(state, 2) ? GB_WORKED : move_next_piece(state);
 }
 
 static bool host_has_finished(const run *state, int64_t chunk) {
     const int64_t slots = state->ring.slots;
     return chunk < 0 ||
-           state->pieces_moved[chunk % slots] >= (chunk / slots + 1) * state->work->pieces;
+           state->slots[chunk % slots].pieces_moved >= (chunk / slots + 1) * state->work->pieces;
 }
 
-// Whether the host has to learn when the GPU finishes this chunk: to unpack it, or to reuse its
-// slot. The wait at the end covers the rest, and a lone chunk.
+// Whether the host has to learn when the GPU finishes this chunk: to unpack it, to reuse its slot,
+// or to know its own lead. The wait at the end covers the rest, and a lone chunk.
 static bool is_awaited(const run *state, int64_t chunk) {
     const gb_pipeline *work = state->work;
     if (work->pinned_bytes == 0 || state->chunks == 1) {
         return false;
     }
-    return !work->upload || chunk + state->ring.slots < state->chunks;
+    return !work->upload || chunk + gb_min(state->ring.slots, GB_SHARE_FROM_LEAD) < state->chunks;
 }
 
 static bool can_enqueue(const run *state) {
@@ -114,7 +165,8 @@ static gb_status take_turn(run *state, bool *out_advanced) {
             return GB_OK;
         }
     }
-    *out_advanced = move_next_piece(state) == GB_WORKED;
+    // A fault takes so long that this thread leaves them to the workers, unless they fall behind.
+    *out_advanced = touch_ahead(state, 1) || move_next_piece(state) == GB_WORKED;
     return GB_OK;
 }
 
@@ -148,9 +200,9 @@ static gb_status drive(run *state) {
     return GB_OK;
 }
 
-// Runs chunks from `*done` on until it is time to pause, and counts them there.
-static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
-    const int64_t chunks = work->chunks - *done;
+// Runs more chunks, until it is time to pause.
+static gb_status run_stretch(const gb_pipeline *work, progress *done) {
+    const int64_t chunks = work->chunks - done->chunks;
     GB_ENTER(work->device);
     GB_SCOPED(gb_lane_give_back) gb_lane *lane = NULL;
     GB_SCOPED(gb_lease_end) gb_lease ring = {0};
@@ -162,7 +214,8 @@ static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
     GB_TRY(gb_staging_prepare(work->device, work->pinned_bytes > 0, work->device_bytes > 0));
     GB_TRY(gb_lane_take(work->device, &lane));
     const int64_t check_ns = gb_interruption_due_ns();
-    ring = gb_lease_pinned(work->pinned_bytes, ring_slots, check_ns);
+    const bool cold = !work->upload && work->host_bytes >= GB_ROTATE_STAGING_FROM;
+    ring = gb_lease_pinned(work->pinned_bytes, ring_slots, cold, check_ns);
     device_slots = gb_lease_device(work->device, work->device_bytes, streams, check_ns);
     if (ring.slots == 0 || device_slots.slots == 0) {
         return GB_OK;
@@ -174,10 +227,13 @@ static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
                  .device_slots = device_slots,
                  .check_ns = check_ns,
                  .yield_ns = gb_now_ns() + GB_STRETCH_NS,
-                 .first = *done,
+                 .done = done,
                  .chunks = chunks};
     note_arrivals(&state, 0);
-    gb_job job = {.step = move_next_piece, .context = &state, .helpers = work->helpers};
+    const int threads = work->needs_few_threads ? GB_MAX_PLAIN_DOWNLOAD_THREADS : GB_MOST_THREADS;
+    gb_job job = {.step = help,
+                  .context = &state,
+                  .helpers = (int)gb_min(gb_helpers_for(work->host_bytes), threads - 1)};
     gb_job_post(&job);
     const gb_status status = drive(&state);
     gb_job_withdraw(&job);
@@ -185,12 +241,12 @@ static gb_status run_stretch(const gb_pipeline *work, int64_t *done) {
         // What was queued still uses the staging and the operands.
         gb_lane_wait(lane, device_slots.slots);
     }
-    *done += state.chunks;
+    done->chunks += state.chunks;
     return status;
 }
 
 gb_status gb_pipeline_run(const gb_pipeline *work) {
-    for (int64_t done = 0; done < work->chunks;) {
+    for (progress done = {0}; done.chunks < work->chunks;) {
         GB_TRY(gb_check_interruption());
         GB_TRY(run_stretch(work, &done));
     }

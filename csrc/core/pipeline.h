@@ -4,6 +4,7 @@
 // turns on two streams, so one chunk's kernel runs beside the next one's transfer.
 #pragma once
 
+#include "core/host_lines.h"
 #include "core/plan.h"
 
 typedef struct {
@@ -13,9 +14,11 @@ typedef struct {
 
     // The host's part, if it has one: before each chunk's GPU work in an upload, or else after it.
     bool upload;
-    int64_t pieces; // per chunk
-    int helpers;
-    void (*move_piece)(const void *context, const gb_chunk *, int64_t piece);
+    int64_t pieces;     // per chunk
+    int64_t host_bytes; // in all
+    bool needs_few_threads;
+    gb_range untouched; // new memory that the chunks fill in order, to be faulted in ahead of them
+    void (*move_piece)(const void *context, const gb_chunk *, int64_t piece, gb_store);
 
     gb_status (*enqueue)(const void *context, const gb_chunk *, gb_stream);
     const void *context;

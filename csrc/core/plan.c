@@ -60,32 +60,79 @@ static bool reaches_directly(const gb_loop *chunk, gb_side side, const gb_crossi
     return gb_dma_suits(&transfer, max_pitch);
 }
 
-static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2], gb_crossing *out) {
-    const gb_side gpu = gb_other_side(host);
-    const int64_t max_pitch = places[gpu].gpu->max_pitch;
-    const bool locked = places[host].space == GB_PAGE_LOCKED;
-    const bool upload = host == GB_SRC;
-    gb_loop_sort(loop, host);
-    out->host = host;
-    out->wire = gb_wire_type(loop, host);
+// What src repeats crosses once, so only a kernel can spread it out.
+static bool spreads(const gb_loop *loop, const gb_crossing *crossing) {
+    return crossing->bytes < gb_loop_items(loop) * gb_number_size(crossing->wire.number);
+}
 
+// Cuts a crossing into chunks of at most that size, and finds the legs that they need.
+static void plan_chunks(const gb_loop *loop, const gb_place places[2], int64_t max_bytes,
+                        gb_crossing *out) {
+    const gb_side gpu = gb_other_side(out->host);
+    const int64_t max_pitch = places[gpu].gpu->max_pitch;
+    const bool upload = out->host == GB_SRC;
     gb_loop chunk;
-    gb_loop_copy(&chunk, loop);
-    out->bytes = gb_loop_stage(&chunk, gpu, 0, out->wire, upload);
-    // What src repeats crosses once, so only a kernel can spread it out.
-    const bool spreads = out->bytes < gb_loop_items(loop) * gb_number_size(out->wire.number);
-    if (locked && !spreads && gb_dma_suits(loop, max_pitch)) {
-        out->packs = out->reorders = false;
-        out->chunk_bytes = out->bytes;
-        gb_tiling_create(loop, gpu, out->bytes, upload, &out->chunks);
+    gb_tiling_create(loop, gpu, max_bytes / gb_number_size(out->wire.number), upload, &out->chunks);
+    gb_tiling_cut(&out->chunks, loop, 0, &chunk);
+    out->packs = places[out->host].space != GB_PAGE_LOCKED ||
+                 !reaches_directly(&chunk, out->host, out, max_pitch);
+    out->reorders =
+        !out->packs || spreads(loop, out) || !reaches_directly(&chunk, gpu, out, max_pitch);
+    out->chunk_bytes = gb_loop_stage(&chunk, gpu, 0, out->wire, upload);
+}
+
+// Sorts the loop for the side in whose order it crosses, and counts the bytes that do.
+static void start_crossing(gb_loop *loop, gb_side order, gb_type wire, gb_crossing *out) {
+    gb_loop_sort(loop, order);
+    gb_loop staged;
+    gb_loop_copy(&staged, loop);
+    out->wire = wire;
+    out->bytes = gb_loop_stage(&staged, gb_other_side(out->host), 0, wire, out->host == GB_SRC);
+}
+
+// Launching a kernel takes longer than the host needs for a few items, which then cross in the
+// GPU's order and type.
+static void spare_the_kernel(gb_loop *loop, const gb_place places[2], gb_crossing *out) {
+    const gb_side gpu = gb_other_side(out->host);
+    const int64_t items = gb_loop_items(loop);
+    const int64_t runs = gb_loop_converts(loop) ? items : items / gb_loop_run(loop);
+    if (runs > GB_MAX_HOST_ARRANGED_RUNS ||
+        items * gb_loop_itemsize(loop, gpu) > GB_MAX_HOST_ARRANGED) {
         return;
     }
-    const int64_t max_items = gb_chunk_bytes(out->bytes) / gb_number_size(out->wire.number);
-    gb_tiling_create(loop, gpu, max_items, upload, &out->chunks);
-    gb_tiling_cut(&out->chunks, loop, 0, &chunk);
-    out->packs = !locked || !reaches_directly(&chunk, host, out, max_pitch);
-    out->reorders = !out->packs || spreads || !reaches_directly(&chunk, gpu, out, max_pitch);
-    out->chunk_bytes = gb_loop_stage(&chunk, gpu, 0, out->wire, upload);
+    gb_loop arranged;
+    gb_loop_copy(&arranged, loop);
+    gb_crossing simpler;
+    simpler.host = out->host;
+    start_crossing(&arranged, gpu, loop->type[gpu], &simpler);
+    plan_chunks(&arranged, places, GB_MAX_HOST_ARRANGED, &simpler);
+    if (!simpler.reorders) {
+        gb_loop_copy(loop, &arranged);
+        *out = simpler;
+    }
+}
+
+static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2], gb_crossing *out) {
+    const gb_side gpu = gb_other_side(host);
+    out->host = host;
+    start_crossing(loop, host, gb_wire_type(loop, host), out);
+    out->packs = places[host].space != GB_PAGE_LOCKED;
+    if (!out->packs && !spreads(loop, out) && gb_dma_suits(loop, places[gpu].gpu->max_pitch)) {
+        out->reorders = false;
+        out->chunk_bytes = out->bytes;
+        gb_tiling_create(loop, gpu, out->bytes, host == GB_SRC, &out->chunks);
+        return;
+    }
+    // Small chunks only serve to overlap the host's leg with the link's.
+    if (!out->packs) {
+        plan_chunks(loop, places, GB_MAX_CHUNK, out);
+    }
+    if (out->packs) {
+        plan_chunks(loop, places, gb_chunk_bytes(out->bytes), out);
+    }
+    if (out->reorders) {
+        spare_the_kernel(loop, places, out);
+    }
 }
 
 void gb_plan_copy(const gb_loop *loop, const gb_place places[2], bool connected, gb_plan *out) {

@@ -26,7 +26,8 @@ typedef enum {
     GB_ROUTE_DOWNLOAD,
 } gb_route;
 
-// How an upload or a download crosses the link. It goes in chunks, each in the host array's order.
+// How an upload or a download crosses the link. It goes in chunks, each in the host array's order,
+// unless it is so small that the host saves a kernel by using the GPU's.
 typedef struct {
     gb_side host;
     gb_type wire;        // the type that crosses
@@ -39,7 +40,7 @@ typedef struct {
 
 typedef struct {
     gb_route route;
-    gb_loop loop;         // arranged for the host's side in a crossing, and otherwise for dst
+    gb_loop loop;         // in the order in which it crosses, and otherwise arranged for dst
     gb_crossing crossing; // only in an upload or a download
 } gb_plan;
 

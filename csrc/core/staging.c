@@ -13,6 +13,7 @@ struct gb_arena {
     _Atomic(gb_allocation *) memory;
     const gb_device *gpu; // that it was made for, even if its memory could not be pinned
     uint64_t leased;      // a bit for each unit
+    uint64_t warm;        // the units that cold leases have passed on this round
     bool draining;
 };
 
@@ -151,7 +152,18 @@ static uint64_t free_run(uint64_t leased, int64_t wanted) {
     return starts ? run << __builtin_ctzll(starts) : 0;
 }
 
-static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, int64_t deadline) {
+// A run as long as free_run's, but further round the arena if there is room.
+static uint64_t cold_run(gb_arena *arena, int64_t wanted) {
+    uint64_t units = free_run(arena->leased | arena->warm, wanted);
+    if (__builtin_popcountll(units) < wanted) {
+        units = free_run(arena->leased, wanted);
+    }
+    arena->warm = units | (units - 1);
+    return units;
+}
+
+static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, bool cold,
+                      int64_t deadline) {
     if (wanted_bytes == 0) {
         return (gb_lease){.slots = slots};
     }
@@ -166,7 +178,8 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, int6
         const int64_t least = gb_ceil_div(slot_bytes, unit_bytes);
         const int64_t most = gb_ceil_div(slot_bytes * slots, unit_bytes);
         const int64_t half_of_free = __builtin_popcountll(~arena->leased) / 2;
-        units = free_run(arena->leased, gb_clamp(half_of_free, least, most));
+        const int64_t wanted = gb_clamp(half_of_free, least, most);
+        units = cold ? cold_run(arena, wanted) : free_run(arena->leased, wanted);
         if (!arena->draining && __builtin_popcountll(units) >= least) {
             break;
         }
@@ -187,13 +200,13 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, int6
     };
 }
 
-gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots, int64_t deadline) {
-    return lease(&arenas[PINNED], slot_bytes, slots, deadline);
+gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots, bool cold, int64_t deadline) {
+    return lease(&arenas[PINNED], slot_bytes, slots, cold, deadline);
 }
 
 gb_lease gb_lease_device(const gb_device *device, int64_t slot_bytes, int64_t slots,
                          int64_t deadline) {
-    return lease(&arenas[device->index], slot_bytes, slots, deadline);
+    return lease(&arenas[device->index], slot_bytes, slots, false, deadline);
 }
 
 void gb_lease_end(gb_lease *lease) {

@@ -30,7 +30,10 @@ gb_status gb_staging_prepare(const gb_device *, bool pinned, bool on_device);
 // up to `slots` as far as that leaves room for other callers. To rule out deadlock, take pinned
 // staging first, and hold one lease of each at most. A slot of 0 bytes gives an empty lease.
 // If the deadline passes, the lease has no slots.
-gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots, int64_t deadline);
+//
+// `cold` leases go round the arena, so each finds memory that has left the cores' caches. The link
+// writes that twice as fast.
+gb_lease gb_lease_pinned(int64_t slot_bytes, int64_t slots, bool cold, int64_t deadline);
 gb_lease gb_lease_device(const gb_device *, int64_t slot_bytes, int64_t slots, int64_t deadline);
 
 void gb_lease_end(gb_lease *);

@@ -9,8 +9,9 @@
 #define GB_MAX_CHUNK (4 * GB_MIB)
 #define GB_MAX_RING (32 * GB_MIB)
 
-// What a thread claims at a time.
-#define GB_MIN_PIECE (16 * GB_KIB)
+// What a thread claims at a time. With small pieces, the first chunk is ready sooner.
+#define GB_PIECES_PER_CHUNK 64
+#define GB_MIN_PIECE (8 * GB_KIB)
 #define GB_MAX_PIECE (128 * GB_KIB)
 // The least work that repays another thread, and how many of them saturate the host's memory.
 #define GB_BYTES_PER_THREAD (32 * GB_KIB)
@@ -20,6 +21,16 @@
 #define GB_MAX_PLAIN_DOWNLOAD_THREADS 10
 // How long an idle worker stays awake for the next call.
 #define GB_WORKER_SPIN_NS 300000
+// A smaller job than this does not repay waking them, unless it follows another this soon.
+#define GB_WAKE_FROM (512 * GB_KIB)
+#define GB_FREQUENT_NS 1000000
+
+// A copy in the background is brief up to these sizes, about half a millisecond's worth.
+#define GB_MAX_BRIEF (16 * GB_MIB)
+#define GB_MAX_BRIEF_ON_DEVICE (512 * GB_MIB)
+// How often a runner looks for another after one, and for how long.
+#define GB_DOZE_NS 50000
+#define GB_DOZE_FOR_NS 1000000
 
 // How long a call runs before it checks for an interruption, or lets others have its staging. A
 // check can cost 5 ms, in which another thread has to give up the GIL.
@@ -30,7 +41,23 @@
 
 // From these sizes on, the host writes past its caches.
 #define GB_STREAM_PACKING_FROM (64 * GB_KIB)
+#define GB_STREAM_UNPACKING_FROM GB_MIB
 #define GB_STREAM_RESULTS_FROM (32 * GB_MIB)
+
+// An upload leaves a chunk in the shared cache if this many before it have yet to arrive.
+#define GB_SHARE_FROM_LEAD 2
+
+// A download into new memory faults it in on the way, if it has this many threads, and this many
+// huge pages for each.
+#define GB_OVERLAP_FAULTS_FROM_THREADS 8
+#define GB_OVERLAP_FAULTS_FROM_ROUNDS 3
+// From this size on, a download avoids the staging that the last few have used.
+#define GB_ROTATE_STAGING_FROM (256 * GB_KIB)
+
+// A crossing is arranged wholly by the host, if that saves a kernel, up to this size and this many
+// runs or converted items.
+#define GB_MAX_HOST_ARRANGED (64 * GB_KIB)
+#define GB_MAX_HOST_ARRANGED_RUNS 4096
 
 // The copy engine pays for each row and each call, so it only gets wide rows, or few, in large
 // boxes.

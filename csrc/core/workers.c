@@ -191,9 +191,16 @@ gb_status gb_parallel_for(int64_t count, int helpers, void (*task)(void *, int64
 }
 
 int gb_helpers_for(int64_t bytes) {
-    return (int)gb_clamp(bytes / GB_BYTES_PER_THREAD - 1, 0, MAX_WORKERS);
+    static _Atomic int64_t last_wanted_ns;
+    const int helpers = (int)gb_clamp(bytes / GB_BYTES_PER_THREAD - 1, 0, MAX_WORKERS);
+    if (helpers == 0) {
+        return 0;
+    }
+    const int64_t now = gb_now_ns();
+    const bool frequent = now - atomic_exchange(&last_wanted_ns, now) < GB_FREQUENT_NS;
+    return frequent || bytes >= GB_WAKE_FROM ? helpers : 0;
 }
 
 int64_t gb_piece_bytes(int64_t bytes) {
-    return gb_clamp(bytes / 16, GB_MIN_PIECE, GB_MAX_PIECE);
+    return gb_clamp(bytes / GB_PIECES_PER_CHUNK, GB_MIN_PIECE, GB_MAX_PIECE);
 }

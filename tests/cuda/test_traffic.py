@@ -108,6 +108,29 @@ def test_copy_many_packs_small_pieces_into_few_transfers(dst_place, src_place):
         assert_identical(dst.actual, src.model)
 
 
+@each_way
+def test_copy_many_packs_pieces_of_many_axes_too(way):
+    dst_place, src_place = places_of(way, "numpy")
+    shape, axes = (2, 3, 2, 3, 2, 3, 2), (5, 0, 3, 6, 1, 4, 2)
+    srcs = [Twin.random(shape, "u2", src_place).transpose(*axes) for _ in range(100)]
+    dsts = [Twin.random(src.model.shape, "u2", dst_place) for src in srcs]
+    fake_driver.reset_counters()
+    gb.copy_many([(dst.actual, src.actual) for dst, src in zip(dsts, srcs, strict=True)])
+    assert fake_driver.calls(*SUBMISSIONS) <= 3
+    for dst, src in zip(dsts, srcs, strict=True):
+        assert_identical(dst.actual, src.model)
+
+
+@each_way
+@each_host_place
+def test_the_host_arranges_a_few_items_itself(way, host):
+    dst_place, src_place = places_of(way, host)
+    dst = Twin.random((30, 20), "f8", dst_place)
+    src = Twin.random((20, 30), "i2", src_place).transpose()
+    assert bytes_across(way, dst, src) == (dst if way == "upload" else src).model.nbytes
+    assert fake_driver.calls("cuLaunchKernel") == 0
+
+
 @pytest.mark.isolated
 @pytest.mark.parametrize(
     ("host_type", "device_type"), [("i4", "i4"), ("i2", "i4"), ("M8[s]", "M8[ms]")]

@@ -68,7 +68,7 @@ static void copy_row_vector(launch *self, uint32_t unit) {
     for (uint64_t unit = (uint64_t)(block_index) * GB_BLOCK_UNITS, end = (unit) + GB_BLOCK_UNITS; \
          (unit) < end && (unit) < (walk).count; (unit)++)
 
-void gb_copy_rows(launch *self, uint32_t block_index) {
+static void write_rows(launch *self, uint32_t block_index) {
     const gb_strided_args *args = &self->args.strided;
     ASSUME(self, args->walk.word == GB_VECTOR_BYTES);
     ASSUME(self, args->walk.ndim >= 1 && args->walk.ndim <= GB_KERNEL_AXES);
@@ -76,6 +76,16 @@ void gb_copy_rows(launch *self, uint32_t block_index) {
     FOR_UNITS_OF_BLOCK(unit, args->walk, block_index) {
         copy_row_vector(self, unit);
     }
+}
+
+void gb_copy_rows(launch *self, uint32_t block_index) {
+    ASSUME(self, self->args.strided.walk.src != 0);
+    write_rows(self, block_index);
+}
+
+void gb_fill_rows(launch *self, uint32_t block_index) {
+    ASSUME(self, self->args.strided.walk.src == 0);
+    write_rows(self, block_index);
 }
 
 void gb_copy_words(launch *self, uint32_t block_index) {
@@ -121,11 +131,13 @@ void gb_copy_batch(launch *self, uint32_t block_index) {
         return;
     }
     gb_batch_entry entry;
-    const uint64_t address = args->entries + block_index / args->blocks_per_entry * sizeof entry;
-    memcpy(&entry, touch(&self->src, address, sizeof entry, _Alignof(gb_batch_entry)),
-           sizeof entry);
+    const uint64_t address =
+        args->entries + (uint64_t)(block_index / args->blocks_per_entry) * args->entry_bytes;
+    const size_t bytes = gb_min(args->entry_bytes, sizeof entry);
+    memcpy(&entry, touch(&self->src, address, bytes, _Alignof(gb_batch_entry)), bytes);
     const gb_walk *walk = &entry.walk;
-    ASSUME(self, walk->src != 0 && walk->ndim <= GB_BATCH_AXES);
+    ASSUME(self, walk->src != 0 &&
+                     offsetof(gb_batch_entry, axes) + walk->ndim * sizeof *entry.axes <= bytes);
     ASSUME(self, walk->word == 0 || is_word_size(walk->word));
     for (uint32_t unit = 0; unit < walk->count; unit++) {
         const position at = locate(self, walk, entry.axes, unit);
