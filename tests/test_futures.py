@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import queue
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -207,3 +208,22 @@ def test_a_forked_worker_of_multiprocessing_finishes_its_copies(run_child):
         print(shared.min())
     """
     assert run_child(code).stdout == "19\n"
+
+
+def test_a_small_copy_that_nothing_waits_for_still_runs():
+    """A thread that waits runs a small copy itself, so no thread of gpubuf's is woken for it."""
+    dst, ended = gb.zeros(100, "i4"), queue.SimpleQueue()
+    for number in range(50):
+        gb.copy_async(dst, np.full(100, -1, "i4")).result()
+        gb.copy_async(dst, np.full(100, number, "i4")).add_done_callback(ended.put)
+        assert ended.get(timeout=PATIENCE_SECONDS).result().to_numpy().tolist() == [number] * 100
+
+
+def test_threads_that_wait_for_the_same_small_copies_run_each_once():
+    row = gb.from_numpy(np.arange(400))
+    with ThreadPoolExecutor(3) as threads:
+        for _ in range(200):
+            shift = gb.copy_async(row[:-1], row[1:])
+            waits = [threads.submit(shift.result) for _ in range(3)]
+            assert all(wait.result(PATIENCE_SECONDS) is shift.result() for wait in waits)
+    assert_identical(row, np.minimum(np.arange(400) + 200, 399))

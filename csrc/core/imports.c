@@ -52,7 +52,8 @@ static gb_status close_in_task(void *unused, gb_status so_far) {
 
 // If there is no thread to be had, the next trim or synchronize does the job.
 static void send_for_closer(const gb_device *gpu) {
-    const gb_task_request request = {.run = close_in_task, .context = "", .blocks = true};
+    const gb_task_request request = {
+        .run = close_in_task, .context = "", .length = GB_TASK_BLOCKING};
     GB_SCOPED(gb_work_drop) gb_work *task = NULL;
     if (gb_task_create(&request, &task) == GB_OK) {
         task->gpus = gb_set_of(gpu);

@@ -5,6 +5,7 @@
 
 // While nothing depends on a mark, its memory is all that waits for the watcher.
 enum { IDLE_POLL_NS = 1000000 };
+enum { MARKS_PER_POLL = 16 };
 enum { UNHURRIED, HURRIED, RETIRED };
 #define WHOLE_DEVICE UINT64_MAX // in place of a stream's id
 
@@ -14,8 +15,9 @@ typedef struct mark {
     gb_event event;
     bool timed;
     uint64_t stream_id;
+    int64_t covers; // the marks of its stream up to this serial were recorded before it
     atomic_int urgency;
-    // The marks of one stream are reached in order, so the watcher only polls the first.
+    // The marks of one stream are reached in order, so the watcher polls few.
     struct mark *next_on_stream, *last_on_stream;
     STAILQ_ENTRY(mark) link;
 } mark;
@@ -78,7 +80,7 @@ static void return_event(gb_work *work) {
     }
 }
 
-static const gb_work_kind mark_kind = {poll, hurry, return_event};
+static const gb_work_kind mark_kind = {.poll = poll, .hurry = hurry, .destroy = return_event};
 
 bool gb_is_mark(const gb_work *work) {
     return work->kind == &mark_kind;
@@ -103,10 +105,27 @@ static void file_by_stream(struct mark_queue *firsts, mark *arrival) {
     }
 }
 
+// Polling an event holds up the driver's other calls, so a later mark answers for many if it can.
+static void finish_many(mark *first) {
+    mark *later = first;
+    for (int skipped = 0; skipped < MARKS_PER_POLL && later; skipped++) {
+        later = later->next_on_stream;
+    }
+    if (later && gb_work_wait(&later->work, 0) && later->work.status == GB_OK) {
+        for (; first != later && first->work.serial <= later->covers;
+             first = first->next_on_stream) {
+            gb_work_finish(&first->work, GB_OK);
+        }
+    }
+}
+
 // Returns the stream's first mark that has not been reached, or NULL.
 static mark *retire_reached(mark *first) {
     mark *last = first->last_on_stream;
     while (first && gb_work_wait(&first->work, 0)) {
+        if (first->next_on_stream && !gb_work_is_done(&first->next_on_stream->work)) {
+            finish_many(first->next_on_stream);
+        }
         gb_work *reached = &first->work;
         hurried_marks -= atomic_exchange(&first->urgency, RETIRED) == HURRIED;
         first = first->next_on_stream;
@@ -196,6 +215,7 @@ static void publish(mark *self, int64_t follows) {
 gb_status gb_mark_record(gb_work *work, gb_stream stream, int64_t follows) {
     mark *self = (mark *)work;
     GB_TRY(gb_stream_id(stream, &self->stream_id));
+    self->covers = gb_work_latest();
     GB_TRY(gb_event_record(self->event, stream));
     publish(self, follows);
     return GB_OK;

@@ -165,6 +165,9 @@ gb_status gb_order_defer(const gb_order *order, const gb_claim *claim,
                          const gb_task_request *request, gb_work **out) {
     GB_SCOPED(clear_earlier) earlier_work earlier = {0};
     GB_TRY(gb_fence_gpus(claim->users, &earlier.list));
+    for (int64_t i = 0; i < earlier.list.count; i++) {
+        gb_work_wait(earlier.list.items[i], 0); // on an idle GPU it is over, and needs no watcher
+    }
     GB_TRY(find_earlier(order, claim, &earlier));
     GB_TRY(gb_task_create(request, out));
     for (int64_t i = 0; i < claim->count; i++) {

@@ -132,7 +132,8 @@ static gb_status fence_with_task(const gb_device *gpu, gb_work **out) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static gb_work *latest[GB_MAX_DEVICES];
     const gb_gpu_set set = gb_set_of(gpu);
-    GB_TRY(gb_task_create(&(gb_task_request){wait_for_set, &set, sizeof set, true}, out));
+    GB_TRY(
+        gb_task_create(&(gb_task_request){wait_for_set, &set, sizeof set, GB_TASK_BLOCKING}, out));
     (*out)->gpus = set;
     GB_SCOPED(gb_work_list_clear) gb_work_list earlier = {0};
     pthread_mutex_lock(&lock);

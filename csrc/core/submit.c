@@ -3,6 +3,7 @@
 #include "core/copy_many.h"
 #include "core/gpu_copy.h"
 #include "core/interruption.h"
+#include "core/tuning.h"
 
 enum { FEW_COPIES = 8 }; // more are faster in a batch than with a launch each
 enum { COPIES_BETWEEN_CHECKS = 4096 };
@@ -106,6 +107,17 @@ static gb_status run_task(void *copy, gb_status so_far) {
     return so_far == GB_OK ? gb_copy_execute(copy) : so_far;
 }
 
+static gb_task_length length_of(const gb_copy *copy) {
+    const gb_place *places = copy->places;
+    const bool on_one_gpu = places[GB_DST].space == GB_ON_GPU &&
+                            places[GB_SRC].space == GB_ON_GPU &&
+                            places[GB_DST].gpu == places[GB_SRC].gpu;
+    return gb_loop_items(&copy->loop) * gb_loop_itemsize(&copy->loop, GB_DST) <=
+                   (on_one_gpu ? GB_MAX_BRIEF_ON_DEVICE : GB_MAX_BRIEF)
+               ? GB_TASK_BRIEF
+               : GB_TASK_ORDINARY;
+}
+
 gb_status gb_submit_async(gb_copy *copy, const gb_order *order, gb_work **out) {
     const gb_copy_list list = gb_copy_list_of(copy);
     const copies all = {&list, 0, list.count};
@@ -114,8 +126,8 @@ gb_status gb_submit_async(gb_copy *copy, const gb_order *order, gb_work **out) {
     if (order->has_stream) {
         GB_TRY(queue_or_run(&all, order, &claim, true, out));
     } else if (list.count > 0 || order->after.count > 0) {
-        return gb_order_defer(order, &claim,
-                              &(gb_task_request){run_task, copy, sizeof *copy, false}, out);
+        return gb_order_defer(
+            order, &claim, &(gb_task_request){run_task, copy, sizeof *copy, length_of(copy)}, out);
     }
     return *out ? GB_OK : gb_work_create_done(out);
 }

@@ -1,6 +1,8 @@
 #include "core/tasks.h"
 
+#include "core/interruption.h"
 #include "core/threads.h"
+#include "core/tuning.h"
 
 #include <stdlib.h>
 
@@ -17,26 +19,30 @@ typedef struct {
 struct task {
     gb_work work;
     gb_status (*run)(void *, gb_status);
-    bool blocks;
+    gb_task_length length;
+    bool is_ready; // and not yet taken
     gb_work_list earlier;
     int64_t required;
     dependency *dependencies;
     _Atomic int64_t unfinished; // of `earlier`
-    STAILQ_ENTRY(task) link;
+    TAILQ_ENTRY(task) link;
     max_align_t context[];
 };
 
-static const gb_work_kind task_kind = {0};
-
 static gb_monitor monitor; // guards all below; wakes a runner
-static STAILQ_HEAD(, task) ready;
+static TAILQ_HEAD(, task) ready;
 static int64_t runners, demand; // the tasks that are ready or running
+// For a while after a brief task, one idle runner looks for the next at intervals, and need not be
+// woken.
+static int64_t doze_until;
+static bool dozing;
 static _Thread_local bool inside_task;
 
 static void forget_runners(void) {
     gb_monitor_reset(&monitor);
-    STAILQ_INIT(&ready);
+    TAILQ_INIT(&ready);
     runners = demand = 0;
+    dozing = false;
 }
 GB_RESET_IN_EACH_PROCESS(forget_runners)
 
@@ -51,8 +57,11 @@ static gb_status run(task *self) {
     }
     gb_work_list_clear(&self->earlier);
     free(self->dependencies);
+    const bool was_inside = inside_task;
     inside_task = true;
-    return self->run(self->context, status);
+    status = self->run(self->context, status);
+    inside_task = was_inside;
+    return status;
 }
 
 static void *run_alone(void *argument) {
@@ -61,26 +70,58 @@ static void *run_alone(void *argument) {
     return NULL;
 }
 
+// These two are called with the lock held, and let go of it meanwhile.
+
+static void run_ready(task *self) {
+    TAILQ_REMOVE(&ready, self, link);
+    self->is_ready = false;
+    if (!TAILQ_EMPTY(&ready)) {
+        pthread_cond_signal(&monitor.changed); // the next may have been left to this runner
+    }
+    pthread_mutex_unlock(&monitor.lock);
+    const gb_status status = run(self);
+    pthread_mutex_lock(&monitor.lock);
+    demand--; // first, so that what the end sets off finds this runner free
+    pthread_mutex_unlock(&monitor.lock);
+    gb_work_finish(&self->work, status);
+    pthread_mutex_lock(&monitor.lock);
+}
+
+static void rest(void) {
+    const int64_t now = gb_now_ns();
+    if (dozing || now >= doze_until) {
+        gb_monitor_wait(&monitor, GB_NEVER);
+        return;
+    }
+    dozing = true;
+    gb_monitor_wait(&monitor, now + GB_DOZE_NS);
+    dozing = false;
+}
+
 static void *run_ready_tasks(void *unused) {
     (void)unused;
     pthread_mutex_lock(&monitor.lock);
     for (;;) {
-        task *next = STAILQ_FIRST(&ready);
-        if (!next) {
-            gb_monitor_wait(&monitor, GB_NEVER);
-            continue;
+        if (TAILQ_EMPTY(&ready)) {
+            rest();
+        } else {
+            run_ready(TAILQ_FIRST(&ready));
         }
-        STAILQ_REMOVE_HEAD(&ready, link);
-        pthread_mutex_unlock(&monitor.lock);
-        const gb_status status = run(next);
-        pthread_mutex_lock(&monitor.lock);
-        demand--; // first, so that what the end sets off finds this runner free
-        pthread_mutex_unlock(&monitor.lock);
-        gb_work_finish(&next->work, status);
-        pthread_mutex_lock(&monitor.lock);
     }
     return NULL;
 }
+
+static void take_over(gb_work *work) {
+    task *self = (task *)work;
+    GB_UNINTERRUPTED(); // Ctrl-C ends a wait, but not what is waited for
+    pthread_mutex_lock(&monitor.lock);
+    if (self->length == GB_TASK_BRIEF && self->is_ready) {
+        run_ready(self);
+    }
+    pthread_mutex_unlock(&monitor.lock);
+}
+
+static const gb_work_kind task_kind = {.take_over = take_over};
 
 // Called with the lock held.
 static void hire_runners(int64_t wanted) {
@@ -92,14 +133,20 @@ static void hire_runners(int64_t wanted) {
 
 static void count_down(task *self) {
     if (--self->unfinished > 0 ||
-        (self->blocks && gb_start_thread("gpubuf-waiter", run_alone, self))) {
+        (self->length == GB_TASK_BLOCKING && gb_start_thread("gpubuf-waiter", run_alone, self))) {
         return;
     }
     pthread_mutex_lock(&monitor.lock);
-    STAILQ_INSERT_TAIL(&ready, self, link);
+    TAILQ_INSERT_TAIL(&ready, self, link);
+    self->is_ready = true;
     hire_runners(++demand);
+    const bool brief = self->length == GB_TASK_BRIEF;
+    const bool wakes = !brief || !dozing || demand > 1;
+    doze_until = brief ? gb_now_ns() + GB_DOZE_FOR_NS : doze_until;
     pthread_mutex_unlock(&monitor.lock);
-    pthread_cond_signal(&monitor.changed);
+    if (wakes) {
+        pthread_cond_signal(&monitor.changed);
+    }
 }
 
 static void notify(gb_listener *listener) {
@@ -118,7 +165,7 @@ gb_status gb_task_create(const gb_task_request *request, gb_work **out) {
     GB_TRY(gb_work_create(&task_kind, sizeof(task) + request->context_bytes, out));
     task *self = (task *)*out;
     self->run = request->run;
-    self->blocks = request->blocks;
+    self->length = request->length;
     memcpy(self->context, request->context, request->context_bytes);
     return GB_OK;
 }

@@ -3,12 +3,18 @@
 
 #include "core/work.h"
 
+typedef enum {
+    GB_TASK_ORDINARY,
+    GB_TASK_BRIEF,    // waking a thread would be much of its time, so one that waits for it runs it
+    GB_TASK_BLOCKING, // it may wait for long, so it gets a thread to itself
+} gb_task_length;
+
 typedef struct {
     // Called once. Unless `so_far` is GB_OK, it only cleans up, and returns that.
     gb_status (*run)(void *context, gb_status so_far);
     const void *context; // copied
     size_t context_bytes;
-    bool blocks; // it may wait for long, so it gets a thread to itself
+    gb_task_length length;
 } gb_task_request;
 
 gb_status gb_task_create(const gb_task_request *, gb_work **out);

@@ -276,6 +276,9 @@ bool gb_work_wait(gb_work *work, int64_t deadline) {
 }
 
 gb_status gb_work_await(gb_work *work, int64_t deadline) {
+    if (deadline == GB_NEVER && work->kind->take_over && !gb_work_is_done(work)) {
+        work->kind->take_over(work);
+    }
     while (!gb_work_wait(work, gb_min(deadline, gb_interruption_due_ns())) &&
            gb_now_ns() < deadline) {
         GB_TRY(gb_check_interruption());

@@ -20,8 +20,9 @@ typedef struct gb_listener {
 
 // Any of these may be NULL.
 typedef struct {
-    void (*poll)(gb_work *);  // finishes the work if it is over; else it is awaited by sleeping
-    void (*hurry)(gb_work *); // something now depends on hearing of its end
+    void (*poll)(gb_work *);      // finishes the work if it is over; else it is awaited by sleeping
+    void (*hurry)(gb_work *);     // something now depends on hearing of its end
+    void (*take_over)(gb_work *); // this thread has nothing to do but wait for it
     void (*destroy)(gb_work *);
 } gb_work_kind;
 
@@ -88,7 +89,7 @@ gb_status gb_find_conflicts(gb_access, gb_work_list *out);
 
 // Whether it was done by the deadline. Once it is, it has let go of its memory.
 bool gb_work_wait(gb_work *, int64_t deadline);
-// The same, unless the caller interrupts it.
+// The same, unless the caller interrupts it. With no deadline, this thread may do the work itself.
 gb_status gb_work_await(gb_work *, int64_t deadline);
 // As far as is known without asking the driver.
 bool gb_work_is_done(const gb_work *);

@@ -24,6 +24,8 @@ static _Thread_local struct {
     struct errands errands;
 } releasing;
 
+static _Thread_local bool runs_own_cleanups;
+
 static void forget_courier(void) {
     gb_monitor_reset(&monitor);
     pthread_mutex_init(&fork_lock, NULL);
@@ -62,6 +64,21 @@ static void run_sent(bool callbacks_too) {
 
 void gb_run_cleanups(void) {
     run_sent(false);
+}
+
+static gb_status await_quietly(gb_work *work, int64_t deadline) {
+    const bool before = runs_own_cleanups;
+    runs_own_cleanups = true;
+    const gb_status status = gb_work_await(work, deadline);
+    runs_own_cleanups = before;
+    return status;
+}
+
+int gb_py_wait(gb_work *work, int64_t deadline) {
+    const int awaited = gb_work_is_done(work) ? 0 : GB_WITHOUT_GIL(await_quietly(work, deadline));
+    const bool done = gb_work_is_done(work); // first, since what is done has sent its cleanups
+    gb_run_cleanups();
+    return awaited < 0 ? -1 : done;
 }
 
 bool gb_release_with_gil(gb_allocation *allocation) {
@@ -153,9 +170,14 @@ int gb_prepare_for_callbacks(void) {
 static void enqueue(struct errands *queue, gb_errand *errand) {
     pthread_mutex_lock(&monitor.lock);
     STAILQ_INSERT_TAIL(queue, errand, link);
-    hire_courier();
+    const bool needs_courier = queue == &callbacks || !runs_own_cleanups;
+    if (needs_courier) {
+        hire_courier();
+    }
     pthread_mutex_unlock(&monitor.lock);
-    pthread_cond_broadcast(&monitor.changed);
+    if (needs_courier) {
+        pthread_cond_broadcast(&monitor.changed);
+    }
 }
 
 void gb_send_cleanup(gb_errand *errand) {

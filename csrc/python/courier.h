@@ -4,7 +4,7 @@
 
 #include "python/api.h"
 
-#include "core/allocation.h"
+#include "core/work.h"
 
 typedef struct gb_errand {
     void (*run)(struct gb_errand *); // with the GIL, and with no exception set before or after
@@ -23,6 +23,10 @@ int gb_prepare_for_callbacks(void);
 
 // Runs the cleanups that have been sent, so that a wait returns with its operands let go.
 void gb_run_cleanups(void);
+
+// Returns whether the work was done by the deadline, and runs the cleanups. A signal's handler can
+// end the wait.
+int gb_py_wait(gb_work *, int64_t deadline);
 
 // gb_allocation_release with the GIL held: a foreign owner is let go before it returns.
 bool gb_release_with_gil(gb_allocation *);

@@ -219,7 +219,7 @@ static gb_status run_task(void *context, gb_status so_far) {
 int gb_start_transfer_with_numpy(gb_buffer *dst, gb_buffer *src, const gb_order *order,
                                  PyObject *errors, gb_work **out) {
     PyObject *job = PyTuple_Pack(3, dst, src, errors);
-    const gb_task_request request = {run_task, (void *)&job, sizeof(PyObject *), false};
+    const gb_task_request request = {run_task, (void *)&job, sizeof(PyObject *), GB_TASK_ORDINARY};
     if (!job || GB_WITHOUT_GIL(follow_order(dst, src, order, &request, out)) < 0) {
         Py_XDECREF(job);
         return -1;

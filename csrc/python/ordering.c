@@ -85,17 +85,6 @@ int gb_parse_after(PyObject *after, gb_order *out) {
     return entries ? 0 : -1;
 }
 
-int gb_py_wait(gb_work *work, int64_t deadline) {
-    if (!gb_work_is_done(work) && GB_WITHOUT_GIL(gb_work_await(work, deadline)) < 0) {
-        return -1;
-    }
-    if (!gb_work_is_done(work)) {
-        return 0;
-    }
-    gb_run_cleanups();
-    return 1;
-}
-
 PyObject *gb_work_object_done(PyObject *self, PyObject *unused) {
     (void)unused;
     const int done = gb_py_wait(((gb_work_object *)self)->work, 0);

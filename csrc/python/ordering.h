@@ -29,9 +29,6 @@ int gb_parse_after(PyObject *, gb_order *out);
 // in gb_queue_find.
 int gb_find_numbered_stream(int64_t number, const gb_device *assumed, gb_queue *out);
 
-// Returns whether the work was done by the deadline. A signal's handler can end the wait.
-int gb_py_wait(gb_work *, int64_t deadline);
-
 // The done() method.
 PyObject *gb_work_object_done(PyObject *, PyObject *unused);
 

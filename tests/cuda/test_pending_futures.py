@@ -9,12 +9,13 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import foreign
 import numpy as np
 import pytest
 from accesses import SIZE, each_driver, each_how, start_copy
-from stalling import A_MOMENT, delayed, stalled
+from stalling import A_MOMENT, delayed, stall_stream, stalled
 from support import PATIENCE_SECONDS, PLACES, MiB, assert_identical, put, random_array
 
 import gpubuf as gb
@@ -171,3 +172,17 @@ def test_the_error_of_a_copy_whose_await_was_cancelled_is_reported(monkeypatch):
     while errors.empty() and time.monotonic() < deadline:
         gc.collect()  # asyncio's own objects hold the Future in a cycle
     assert errors.get_nowait() is ValueError
+
+
+def test_among_many_copies_on_a_stream_only_those_before_a_stall_end():
+    stream, dst, src = prepare()
+    ended = queue.SimpleQueue()
+    with stalled(stream):
+        earlier = [gb.copy_async(dst, src, stream=stream) for _ in range(40)]
+        stall = stall_stream(stream)
+        later = [gb.copy_async(dst, src, stream=stream) for _ in range(40)]
+    with closing(stall):
+        earlier[-1].add_done_callback(ended.put)
+        assert ended.get(timeout=PATIENCE_SECONDS) is earlier[-1]
+        time.sleep(A_MOMENT)
+        assert [future.done() for future in earlier + later] == [True] * 40 + [False] * 40
