@@ -5,16 +5,36 @@
 
 #include <stdio.h>
 
-static int index_of(PyObject *text, const char *const *names, int count) {
+// A str as UTF-8. One that has no such form is empty, as no name is.
+typedef struct {
+    const char *bytes;
+    Py_ssize_t size;
+} spelling;
+
+static spelling spell(PyObject *text) {
+    spelling found = {0};
+    if (!(found.bytes = PyUnicode_AsUTF8AndSize(text, &found.size))) {
+        PyErr_Clear();
+        return (spelling){"", 0};
+    }
+    return found;
+}
+
+static int index_of(spelling word, const char *const *names, int count) {
     for (int index = 0; index < count && names[index]; index++) {
-        if (PyUnicode_CompareWithASCIIString(text, names[index]) == 0) {
+        const char *name = names[index];
+        Py_ssize_t same = 0;
+        while (name[same] != '\0' && name[same] == word.bytes[same]) {
+            same++;
+        }
+        if (name[same] == '\0' && same == word.size) {
             return index;
         }
     }
     return -1;
 }
 
-static PyObject **slot_for(const gb_signature *signature, PyObject *keyword,
+static PyObject **slot_for(const gb_signature *signature, spelling keyword,
                            gb_arguments *arguments) {
     int index = index_of(keyword, signature->names, GB_MAX_PARAMETERS);
     if (index >= 0) {
@@ -39,7 +59,7 @@ int gb_parse(const gb_signature *signature, GB_CALL_PARAMETERS, gb_arguments *ou
     }
     for (Py_ssize_t index = 0; kwnames && index < Py_SIZE(kwnames); index++) {
         PyObject *keyword = PyTuple_GetItem(kwnames, index);
-        PyObject **slot = slot_for(signature, keyword, out);
+        PyObject **slot = slot_for(signature, spell(keyword), out);
         if (!slot || *slot) {
             PyErr_Format(PyExc_TypeError, "%s() got %s argument %R", function,
                          slot ? "multiple values for" : "an unexpected keyword", keyword);
@@ -64,7 +84,7 @@ static int wrong_type(PyObject *object, const char *name, const char *expected) 
 }
 
 int gb_parse_integer(PyObject *object, const char *name, int64_t *out) {
-    if (PyBool_Check(object) || !PyIndex_Check(object)) {
+    if (!PyLong_CheckExact(object) && (PyBool_Check(object) || !PyIndex_Check(object))) {
         return wrong_type(object, name, "an integer");
     }
     int overflow = 0;
@@ -104,7 +124,7 @@ int gb_parse_choice(PyObject *object, const char *name, const char *const *choic
     if (!PyUnicode_Check(object)) {
         return wrong_type(object, name, "a string");
     }
-    const int index = index_of(object, choices, count);
+    const int index = index_of(spell(object), choices, count);
     if (index < 0) {
         char list[GB_MESSAGE_BYTES] = "";
         for (int i = 0, length = 0; i < count; i++) {
@@ -118,11 +138,12 @@ int gb_parse_choice(PyObject *object, const char *name, const char *const *choic
 }
 
 int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDIM]) {
-    const bool scalar_array = PyArray_Check(object) && PyArray_NDIM((PyArrayObject *)object) == 0;
-    if (!PySequence_Check(object) || scalar_array) {
+    const bool tuple = PyTuple_CheckExact(object);
+    if (!tuple && (!PySequence_Check(object) ||
+                   (PyArray_Check(object) && PyArray_NDIM((PyArrayObject *)object) == 0))) {
         return gb_parse_integer(object, name, out) < 0 ? -1 : 1;
     }
-    const Py_ssize_t count = PySequence_Size(object);
+    const Py_ssize_t count = tuple ? Py_SIZE(object) : PySequence_Size(object);
     if (count > GB_MAX_NDIM) {
         PyErr_Format(PyExc_ValueError, "%s has %zd entries, but a Buffer has at most %d axes", name,
                      count, GB_MAX_NDIM);

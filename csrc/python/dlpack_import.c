@@ -96,8 +96,8 @@ static int take_through_table(PyObject *object, taken *out) {
 
 static PyObject *call_for_capsule(PyObject *method, PyObject *stream) {
     GB_OWNED PyObject *no_args = PyTuple_New(0);
-    GB_OWNED PyObject *keywords =
-        Py_BuildValue("{sOs(ii)}", "stream", stream, "max_version", GB_DL_MAJOR, GB_DL_MINOR);
+    GB_OWNED PyObject *keywords = Py_BuildValue("{OOO(ii)}", GB_NAME("stream"), stream,
+                                                GB_NAME("max_version"), GB_DL_MAJOR, GB_DL_MINOR);
     PyObject *capsule = keywords ? PyObject_Call(method, no_args, keywords) : NULL;
     if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) {
         return capsule;
@@ -125,7 +125,8 @@ static int take_from_capsule(PyObject *capsule, taken *out) {
 
 static int take_through_method(PyObject *object, PyObject *method, const gb_order *order,
                                taken *out) {
-    GB_OWNED PyObject *answer = PyObject_CallMethod(object, "__dlpack_device__", NULL);
+    GB_OWNED PyObject *answer =
+        PyObject_CallMethodObjArgs(object, GB_NAME("__dlpack_device__"), NULL);
     gb_dl_device device;
     if (!answer || gb_dl_parse_device(answer, "the result of __dlpack_device__", &device) < 0) {
         return -1;

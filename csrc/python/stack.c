@@ -21,6 +21,20 @@ static bool differ_only_in_address(const gb_operand *a, const gb_operand *b) {
     return same;
 }
 
+// The same for NumPy arrays of one type, quickly: most stacks are of nothing else. `first` is an
+// operand.
+static bool are_like_arrays(PyObject *first, PyObject *other) {
+    PyArrayObject *a = (PyArrayObject *)first;
+    PyArrayObject *b = (PyArrayObject *)other;
+    bool same = !gb_is_buffer(first) && Py_TYPE(other) == Py_TYPE(first) &&
+                PyArray_DESCR(a) == PyArray_DESCR(b) && PyArray_NDIM(a) == PyArray_NDIM(b);
+    for (int axis = 0; same && axis < PyArray_NDIM(a); axis++) {
+        same = PyArray_DIM(a, axis) == PyArray_DIM(b, axis) &&
+               PyArray_STRIDE(a, axis) == PyArray_STRIDE(b, axis);
+    }
+    return same;
+}
+
 static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) {
     const gb_layout a = gb_describe(first).array.layout;
     const gb_layout b = gb_describe(other).array.layout;
@@ -41,13 +55,19 @@ static PyObject *operands_to_stack(PyObject *arrays, const gb_order *order) {
         return PyErr_Format(PyExc_ValueError,
                             "arrays is empty: there must be at least one array to stack");
     }
+    PyObject *first = NULL;
     for (Py_ssize_t index = 0; operands && index < Py_SIZE(operands); index++) {
         if (gb_py_signals_are_due(index) && PyErr_CheckSignals() < 0) {
             return NULL;
         }
-        PyObject *operand = gb_as_array(PyList_GetItem(operands, index), NULL, order);
+        PyObject *entry = PyList_GetItem(operands, index);
+        if (first && are_like_arrays(first, entry)) {
+            continue;
+        }
+        PyObject *operand = gb_as_array(entry, NULL, order);
+        first = first ? first : operand;
         if (!operand || PyList_SetItem(operands, index, operand) < 0 ||
-            check_same_shape(PyList_GetItem(operands, 0), operand, index) < 0) {
+            check_same_shape(first, operand, index) < 0) {
             return NULL;
         }
     }
@@ -137,13 +157,13 @@ static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operand
 
 // Says whether they are all NumPy arrays that differ only in their addresses.
 static bool list_addresses(PyObject *operands, uintptr_t *out) {
-    const gb_operand first = gb_describe(PyList_GetItem(operands, 0));
+    PyObject *first = PyList_GetItem(operands, 0);
     for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
-        const gb_operand src = gb_describe(PyList_GetItem(operands, index));
-        if (src.allocation || !differ_only_in_address(&src, &first)) {
+        PyObject *operand = PyList_GetItem(operands, index);
+        if (!are_like_arrays(first, operand)) {
             return false;
         }
-        out[index] = src.array.address;
+        out[index] = (uintptr_t)PyArray_DATA((PyArrayObject *)operand);
     }
     return true;
 }
