@@ -15,7 +15,6 @@ typedef struct {
     gb_gpu_set users;
 } cut;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // never held across a driver call
 static TAILQ_HEAD(, gb_allocation) blocks = TAILQ_HEAD_INITIALIZER(blocks);
 static cut all;
 static int64_t closed_serial; // blocks after it count as gathered
@@ -26,17 +25,8 @@ static pthread_mutex_t tending_lock = PTHREAD_MUTEX_INITIALIZER;
 static gb_work_list fences;
 static int64_t waiting_serial; // of the batch behind those fences
 
-static void lock_blocks(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_blocks(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-__attribute__((constructor)) static void keep_blocks_whole_across_fork(void) {
-    pthread_atfork(lock_blocks, unlock_blocks, unlock_blocks);
-}
+// The lock is never held across a driver call.
+GB_LOCK_KEPT_ACROSS_FORK(blocks, (void)0)
 
 void gb_set_aside(gb_allocation *block) {
     lock_blocks();
@@ -117,7 +107,6 @@ static void reclaim_up_to(int64_t serial) {
 
 // After a failure the blocks stay, and the next batch includes them.
 static gb_status tend(void) {
-    const bool full = batch_is_full();
     for (int64_t i = 0; i < fences.count; i++) {
         if (!gb_work_wait(fences.items[i], 0)) {
             return GB_OK;
@@ -126,7 +115,7 @@ static gb_status tend(void) {
     }
     gb_work_list_clear(&fences);
     reclaim_up_to(waiting_serial);
-    if (full || imports > 0) {
+    if (gb_aside_is_due()) {
         const cut batch = close_batch();
         GB_TRY(gb_fence_gpus(batch.users, &fences));
         waiting_serial = batch.serial;

@@ -16,29 +16,14 @@ typedef struct {
     LIST_HEAD(, gb_allocation) classes[SIZE_CLASSES];
 } cache;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // never held across a driver call
 static cache caches[GB_MAX_DEVICES][GB_HEAP_COUNT];
 static struct block_queue quick_surplus = TAILQ_HEAD_INITIALIZER(quick_surplus);
 static struct block_queue slow_surplus = TAILQ_HEAD_INITIALIZER(slow_surplus);
 static atomic_bool any_slow_surplus;
 static atomic_long in_transit;
 
-static void lock_caches(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_caches(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-static void unlock_in_child(void) {
-    in_transit = 0;
-    unlock_caches();
-}
-
-__attribute__((constructor)) static void keep_caches_whole_across_fork(void) {
-    pthread_atfork(lock_caches, unlock_caches, unlock_in_child);
-}
+// The lock is never held across a driver call.
+GB_LOCK_KEPT_ACROSS_FORK(caches, in_transit = 0)
 
 static int64_t cache_limit(gb_heap heap) {
     return heap == GB_HEAP_PINNED ? PINNED_CACHE_BYTES : CACHE_BYTES;

@@ -3,27 +3,16 @@
 #include "core/cache.h"
 #include "core/devices.h"
 #include "core/order.h"
-
-#include <pthread.h>
+#include "core/threads.h"
 
 // Asking about a block takes system calls, so an allocation gives up after this many refusals.
 enum { TENDING_PATIENCE = 8 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // held only to change the queue
 static TAILQ_HEAD(, gb_allocation) lingering = TAILQ_HEAD_INITIALIZER(lingering);
 static _Atomic int64_t lingering_count;
 
-static void lock_lingering(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_lingering(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-__attribute__((constructor)) static void keep_lingering_whole_across_fork(void) {
-    pthread_atfork(lock_lingering, unlock_lingering, unlock_lingering);
-}
+// The lock is held only to change the queue.
+GB_LOCK_KEPT_ACROSS_FORK(lingering, (void)0)
 
 static gb_region_note note_on(const gb_allocation *block) {
     return (gb_region_note){

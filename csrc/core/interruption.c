@@ -4,6 +4,7 @@
 #include "core/threads.h"
 #include "core/tuning.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static _Thread_local gb_interrupter *current;
@@ -26,7 +27,7 @@ void gb_interrupter_remove(gb_interrupter *self) {
 
 int64_t gb_interruption_due_ns(void) {
     if (role == UNKNOWN) {
-        role = gettid() == getpid() ? MAIN : OTHER;
+        role = syscall(SYS_gettid) == getpid() ? MAIN : OTHER;
     }
     if (role != MAIN || !current || !current->wants_to_stop) {
         return GB_NEVER;

@@ -2,28 +2,17 @@
 
 #include "core/address_map.h"
 #include "core/growing.h"
-
-#include <pthread.h>
+#include "core/threads.h"
 
 const char *const gb_limit_names[] = {"device_limit", "pinned_limit", "no limit"};
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // guards all below, and each gb_account
 static gb_address_map blocks; // by their start, and by any other address that kernels use for it
 static gb_memory_stats stats[GB_MAX_DEVICES][GB_KIND_COUNT];
 static int64_t limited_bytes[GB_LIMIT_COUNT + 1][GB_MAX_DEVICES];
 static _Atomic int64_t limits[GB_LIMIT_COUNT + 1] = {GB_NO_LIMIT, GB_NO_LIMIT, GB_NO_LIMIT};
 
-static void lock_ledger(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_ledger(void) {
-    pthread_mutex_unlock(&lock);
-}
-
-__attribute__((constructor)) static void keep_ledger_whole_across_fork(void) {
-    pthread_atfork(lock_ledger, unlock_ledger, unlock_ledger);
-}
+// The lock guards all above, and each gb_account.
+GB_LOCK_KEPT_ACROSS_FORK(ledger, (void)0)
 
 gb_limit gb_limit_on(gb_kind kind) {
     if (kind == GB_PINNED || kind == GB_MAPPED) {

@@ -1,10 +1,10 @@
 #include "core/region.h"
 
 #include "common/files.h"
+#include "core/threads.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -32,19 +32,9 @@ struct gb_region {
     LIST_ENTRY(gb_region) link;
 };
 
-// Guards all below and each region. Holding it also keeps a fork from copying a locked descriptor.
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, gb_region) regions;
 static gb_region_name our_file; // named as a region that spans it; all zeros until it is needed
 static int64_t our_regions;
-
-static void lock_regions(void) {
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_regions(void) {
-    pthread_mutex_unlock(&lock);
-}
 
 static void disown_regions(void) {
     for (gb_region *region = LIST_FIRST(&regions); region; region = LIST_NEXT(region, link)) {
@@ -56,12 +46,11 @@ static void disown_regions(void) {
     }
     our_file = (gb_region_name){0};
     our_regions = 0;
-    unlock_regions();
 }
 
-__attribute__((constructor)) static void keep_regions_whole_across_fork(void) {
-    pthread_atfork(lock_regions, unlock_regions, disown_regions);
-}
+// The lock guards all above and each region. Holding it also keeps a fork from copying a locked
+// descriptor.
+GB_LOCK_KEPT_ACROSS_FORK(regions, disown_regions())
 
 // Files and locks
 

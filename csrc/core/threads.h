@@ -36,3 +36,21 @@ void gb_back_off(int64_t *since);
         reset();                                                             \
         pthread_atfork(NULL, NULL, reset);                                   \
     }
+
+// Defines lock_`name` and unlock_`name`, for a lock that a fork waits for, so that the child finds
+// what it guards whole. There, `in_child` is evaluated before it is unlocked.
+#define GB_LOCK_KEPT_ACROSS_FORK(name, in_child)                               \
+    static pthread_mutex_t name##_lock = PTHREAD_MUTEX_INITIALIZER;            \
+    static void lock_##name(void) {                                            \
+        pthread_mutex_lock(&name##_lock);                                      \
+    }                                                                          \
+    static void unlock_##name(void) {                                          \
+        pthread_mutex_unlock(&name##_lock);                                    \
+    }                                                                          \
+    static void unlock_##name##_in_child(void) {                               \
+        (in_child);                                                            \
+        unlock_##name();                                                       \
+    }                                                                          \
+    __attribute__((constructor)) static void keep_##name##_across_fork(void) { \
+        pthread_atfork(lock_##name, unlock_##name, unlock_##name##_in_child);  \
+    }
