@@ -209,3 +209,15 @@ def test_racing_readers_all_see_the_finished_copy(side, other):
     with ThreadPoolExecutor(4) as pool:
         for seen in pool.map(lambda _: read(mirror, other), range(8)):
             assert_identical(seen, values)
+
+
+@pytest.mark.parametrize("side", ["host", "device"])
+def test_a_block_that_is_dropped_while_open_closes(side):
+    mirror = gb.Mirror(3, "i4")
+    block = getattr(mirror, side)("rw")
+    block.__enter__()[...] = 7
+    with pytest.raises(BufferError, match="already open"):
+        block.__enter__()
+    del block
+    with mirror.host("r") as array, mirror.device("r") as buffer:
+        assert array.tolist() == buffer.to_numpy().tolist() == [7, 7, 7]

@@ -2,15 +2,19 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
+
+_Container = TypeVar("_Container", bound="Locking")
+_Parameters = ParamSpec("_Parameters")
 
 _instances: WeakValueDictionary[int, "Locking"] = WeakValueDictionary()
 
 
 class Locking:
-    """Readers take `_lock`, and writers `_changing()`."""
+    """Readers take `_lock`, and writers are marked `@changes`."""
 
     def __init__(self) -> None:
         self._unlock()
@@ -20,8 +24,12 @@ class Locking:
         self._lock = threading.RLock()
         self._is_changing = False
 
-    @contextmanager
-    def _changing(self) -> Iterator[None]:
+
+def changes(
+    method: Callable[Concatenate[_Container, _Parameters], None],
+) -> Callable[Concatenate[_Container, _Parameters], None]:
+    @wraps(method)
+    def locked(self: _Container, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
         with self._lock:
             if self._is_changing:
                 raise RuntimeError(
@@ -30,9 +38,11 @@ class Locking:
                 )
             try:
                 self._is_changing = True
-                yield
+                method(self, *args, **kwargs)
             finally:
                 self._is_changing = False
+
+    return locked
 
 
 def _unlock_all() -> None:

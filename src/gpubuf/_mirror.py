@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
@@ -10,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 import numpy as np
 
 from gpubuf._core import Buffer, copy, make_read_only, placement_of, zeros
-from gpubuf._locking import Locking
+from gpubuf._locking import Locking, changes
 from gpubuf._pickling import PickledByValue
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from contextlib import AbstractContextManager
 
     from numpy.typing import DTypeLike, NDArray
 
@@ -66,24 +65,16 @@ class Mirror(Locking, PickledByValue):
         """The NumPy dtype of both sides."""
         return self._device.buffer.dtype
 
-    @contextmanager
-    def host(self, mode: _Mode = "rw") -> Iterator[NDArray[Any]]:
+    def host(self, mode: _Mode = "rw") -> AbstractContextManager[NDArray[Any]]:
         """Lend the current values as a NumPy array, which turns read-only when the block ends."""
-        with self._open(self._host, self._device, mode) as buffer:
-            array = np.asarray(buffer)
-            try:
-                yield array
-            finally:
-                array.flags.writeable = False
+        return _HostBlock(self, self._host, mode)
 
-    @contextmanager
-    def device(self, mode: _Mode = "rw") -> Iterator[Buffer]:
+    def device(self, mode: _Mode = "rw") -> AbstractContextManager[Buffer]:
         """Lend the current values as a Buffer, which turns read-only when the block ends.
 
         Work that the block queues on it may outlast the block.
         """
-        with self._open(self._device, self._host, mode) as buffer:
-            yield buffer
+        return _Block(self, self._device, mode)
 
     def __repr__(self) -> str:
         return f"<gpubuf.Mirror of {self._device.buffer!r}>"
@@ -97,30 +88,68 @@ class Mirror(Locking, PickledByValue):
         with self._lock:
             return blank, (self._device if self._host.stale else self._host).buffer
 
-    @contextmanager
-    def _open(self, side: _Side, other: _Side, mode: _Mode) -> Iterator[Buffer]:
-        if mode not in ("r", "rw"):
-            raise ValueError(f"mode must be 'r' or 'rw', not {mode!r}")
+    @changes
+    def _open(self, side: _Side, mode: _Mode) -> None:
+        other = self._device if side is self._host else self._host
         writes = mode == "rw"
-        with self._changing():
-            if other.open_modes and (writes or "rw" in other.open_modes):
-                raise BufferError(
-                    f"cannot open the {side.name} side {mode!r} while the {other.name} side is "
-                    "open: they can be open together only if both are 'r'"
-                )
-            if side.stale:
-                # With no stream, this waits for the kernels that earlier blocks left running.
-                copy(side.buffer, other.buffer)
-                side.stale = False
-            # Now rather than at the end, since a block that raises may have written too.
-            other.stale |= writes
-            side.open_modes.append(mode)
-        lent = side.buffer[...]
-        if not writes:
+        if not writes and mode != "r":
+            raise ValueError(f"mode must be 'r' or 'rw', not {mode!r}")
+        if other.open_modes and (writes or "rw" in other.open_modes):
+            raise BufferError(
+                f"cannot open the {side.name} side {mode!r} while the {other.name} side is "
+                "open: they can be open together only if both are 'r'"
+            )
+        if side.stale:
+            # With no stream, this waits for the kernels that earlier blocks left running.
+            copy(side.buffer, other.buffer)
+            side.stale = False
+        # Now rather than at the end, since a block that raises may have written too.
+        other.stale |= writes
+        side.open_modes.append(mode)
+
+
+class _Block:
+    """One `with` block on a side. A generator would take longer than a small copy does."""
+
+    __slots__ = ("_lent", "_mirror", "_mode", "_side")
+
+    def __init__(self, mirror: Mirror, side: _Side, mode: _Mode) -> None:
+        self._mirror, self._side, self._mode = mirror, side, mode
+        self._lent: Buffer | None = None
+
+    def __enter__(self) -> Any:
+        if self._lent is not None:
+            raise BufferError("this block is already open")
+        lent = self._side.buffer[...]
+        if self._mode == "r":
             make_read_only(lent)
-        try:
-            yield lent
-        finally:
-            make_read_only(lent)  # A later write would never reach the other side.
+        self._mirror._open(self._side, self._mode)
+        self._lent = lent
+        return lent
+
+    def __exit__(self, *_: object) -> None:
+        if self._lent is not None:
+            make_read_only(self._lent)  # A later write would never reach the other side.
+            self._lent = None
             # Atomic, so that closing need not wait behind another thread's copy.
-            side.open_modes.remove(mode)
+            self._side.open_modes.remove(self._mode)
+
+    # For a block that an exception kept from starting, or from ending.
+    __del__ = __exit__
+
+
+class _HostBlock(_Block):
+    __slots__ = ("_array",)
+
+    def __enter__(self) -> Any:
+        buffer = _Block.__enter__(self)
+        try:
+            self._array = buffer.__array__()
+        except BaseException:
+            _Block.__exit__(self)
+            raise
+        return self._array
+
+    def __exit__(self, *_: object) -> None:
+        self._array.setflags(False)
+        _Block.__exit__(self)

@@ -19,7 +19,7 @@ from gpubuf._core import (
     wrap,
     zeros,
 )
-from gpubuf._locking import Locking
+from gpubuf._locking import Locking, changes
 from gpubuf._pickling import PickledByValue
 from gpubuf._shapes import as_tuple
 
@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from gpubuf._core import _Foreign, _Placement, _Shape, _Source
+
+_SEQUENCES = (list, tuple, range)
+_ARRAYS = (Buffer, np.ndarray)
 
 
 class Vector(Locking, PickledByValue):
@@ -86,12 +89,12 @@ class Vector(Locking, PickledByValue):
             return count
 
     @count.setter
+    @changes
     def count(self, count: SupportsIndex) -> None:
         count = operator.index(count)
-        with self._changing():
-            if not 0 <= count <= self.capacity:
-                raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
-            self._store_count(count)
+        if not 0 <= count <= self.capacity:
+            raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
+        self._store_count(count)
 
     @property
     def counter(self) -> Buffer:
@@ -116,47 +119,40 @@ class Vector(Locking, PickledByValue):
         with self._lock:
             return self._storage[:]
 
+    @changes
     def fill(self, value: _Source) -> None:
         """Set the items in use to `value`, which is broadcast."""
-        with self._changing():
-            self.data[...] = value
+        self.data[...] = value
 
     def extend(self, items: _Foreign | ReadableBuffer | Sequence[Any]) -> None:
         """Append an array or a list of items, at least doubling the capacity if they do not fit.
 
         If that fails, `data` and `capacity` are as they were.
         """
-        items = self._as_items(items)
-        with self._changing():
-            start = self.count
-            end = start + len(items)
-            fits = end <= self.capacity
-            storage = self._storage if fits else self._grown(max(end, 2 * self.capacity))
-            copy(storage[start:end], items)
-            self._store_count(end)
-            self._storage = storage
+        self._append(self._as_items(items))
 
+    @changes
     def reserve(self, capacity: SupportsIndex) -> None:
         """Grow to `capacity`, unless that many items fit already."""
         capacity = operator.index(capacity)
         if capacity < 0:
             raise ValueError(f"capacity must not be negative, but is {capacity}")
-        with self._changing():
-            if capacity > self.capacity:
-                # Raises after an overflow, which more room would pass off as a valid count.
-                _ = self.count
-                self._storage = self._grown(capacity)
+        if capacity > self.capacity:
+            # Raises after an overflow, which more room would pass off as a valid count.
+            _ = self.count
+            self._storage = self._grown(capacity)
 
+    @changes
     def clear(self) -> None:
         """Set `count` to 0."""
-        self.count = 0
+        self._store_count(0)
 
+    @changes
     def reset(self, preserve: bool = True) -> None:
         """Set `count` to `capacity`, and zero every item unless `preserve`."""
-        with self._changing():
-            if not preserve:
-                self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
-            self._store_count(self.capacity)
+        if not preserve:
+            self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
+        self._store_count(self.capacity)
 
     def __len__(self) -> int:
         return self.count
@@ -172,17 +168,28 @@ class Vector(Locking, PickledByValue):
             blank = partial(Vector, self.capacity, self.dtype, item_shape=self.item_shape)
             return partial(blank, **self._placement), self.data
 
+    @changes
+    def _append(self, items: Buffer | NDArray[Any]) -> None:
+        storage = self._storage
+        start = self._count if isinstance(self._count, int) else self.count
+        end = start + len(items)
+        if end > len(storage):
+            storage = self._grown(max(end, 2 * self.capacity))
+        copy(storage[start:end], items)
+        self._store_count(end)
+        self._storage = storage
+
     def _store_count(self, count: int) -> None:
         if isinstance(self._count, Buffer):
             self._count.fill(count)
         else:
             self._count = count
 
-    def _as_items(self, items: Any) -> Buffer:
-        if isinstance(items, list | tuple | range):
+    def _as_items(self, items: Any) -> Buffer | NDArray[Any]:
+        if isinstance(items, _SEQUENCES):
             # An empty list does not show the shape of its items.
             items = np.array(list(items) or np.empty((0, *self.item_shape), self.dtype), self.dtype)
-        array = items if isinstance(items, Buffer) else wrap(items)
+        array = items if isinstance(items, _ARRAYS) else wrap(items)
         if array.ndim == 0 or array.shape[1:] != self.item_shape:
             raise ValueError(f"cannot split shape {array.shape} into items of {self.item_shape}")
         return array
