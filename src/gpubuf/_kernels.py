@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import operator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,6 +24,8 @@ _lock_tables: dict[str, Buffer] = {}
 
 def get_include() -> str:
     """The folder that holds gpubuf/box.h and gpubuf/capi.h, for a compiler's -I option."""
+    from pathlib import Path  # It would be a third of the time that `import gpubuf` takes.
+
     return str(Path(__file__).with_name("include"))
 
 

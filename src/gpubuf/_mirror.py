@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Unpack
 
@@ -22,12 +21,12 @@ if TYPE_CHECKING:
     _Mode: TypeAlias = Literal["r", "rw"]
 
 
-@dataclass
 class _Side:
-    name: str
-    buffer: Buffer
-    stale: bool = False
-    open_modes: list[_Mode] = field(default_factory=list)  # one for each open block
+    def __init__(self, name: str, buffer: Buffer) -> None:
+        self.name = name
+        self.buffer = buffer
+        self.stale = False
+        self.open_modes: list[_Mode] = []  # one for each open block
 
 
 class Mirror(Locking, PickledByValue):
