@@ -1,5 +1,6 @@
 """copy gives NumPy's result for random shapes, layouts, dtypes and places, and writes no more."""
 
+import itertools
 import math
 
 import numpy as np
@@ -81,6 +82,19 @@ def test_transposes_on_the_device(dtype_pairs):
         check_copy(dst.twin("device"), src.twin("device").transpose(axes))
 
     check()
+
+
+@pytest.mark.backends("fake", "gpu")
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_dense_transposes_of_items_that_share_words(dtype):
+    """Only dense arrays are moved several items to a word, and a few shapes in 100 are awkward."""
+    random = np.random.default_rng(0)
+    extents = [2, 3, 4, 5, 6, 8, 12, 13, 20, 33, 64, 127, 129]
+    drawn = (random.choice(extents, random.integers(3, 7)) for _ in itertools.count())
+    tileable = (tuple(shape) for shape in drawn if 4096 < shape.prod() < 60_000)
+    for shape in itertools.islice(tileable, 600):
+        src = Twin.random(shape, dtype, "device").transpose(*random.permutation(len(shape)))
+        check_copy(Twin.random(src.model.shape, dtype, "device"), src)
 
 
 @settings(max_examples=150)

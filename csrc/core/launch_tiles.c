@@ -140,7 +140,8 @@ static bool describe_pass(const tile_shape *shape, const gb_loop *pass, gb_side 
     const int64_t extent = pass->axes[split].extent;
     int64_t taken = gb_min(extent, capacity / inner);
     taken -= taken % (shape->pack / gb_alignment_of(inner, shape->pack));
-    if (taken == 0) {
+    // No word may lie across two steps.
+    if (taken == 0 || inner * extent % shape->pack != 0) {
         return false;
     }
     const int64_t along_split = gb_ceil_div(extent, taken);
