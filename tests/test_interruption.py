@@ -269,3 +269,15 @@ def is_under_way_when_a_handler_runs(direction, rows):
 @pytest.mark.parametrize("threads", [1, 2], indirect=True)
 def test_a_handler_that_returns_may_use_gpubuf_and_the_copy_is_whole(direction, threads):
     assert any(is_under_way_when_a_handler_runs(direction, rows) for rows in (128, 384, 1152))
+
+
+@pytest.mark.usefixtures("threads")
+def test_a_small_result_that_is_slow_to_gather_is_left_to_another_thread():
+    """The thread that waits for a short copy runs it, and cannot then be interrupted."""
+    src = np.lib.stride_tricks.as_strided(np.zeros(64 * MiB, "u1"), (2**11, 2**13), (8192, 4096))
+    dst, tiny = np.empty(src.shape, "u1"), np.empty(1)
+    for _ in range(ATTEMPTS):
+        gb.copy_async(tiny, 0).result()  # After this, no thread is woken for a short copy.
+        future, start = gb.copy_async(dst, src), time.thread_time()
+        future.result()
+        assert time.thread_time() - start < 0.01

@@ -215,9 +215,12 @@ def test_racing_readers_all_see_the_finished_copy(side, other):
 def test_a_block_that_is_dropped_while_open_closes(side):
     mirror = gb.Mirror(3, "i4")
     block = getattr(mirror, side)("rw")
-    block.__enter__()[...] = 7
+    lent = block.__enter__()
+    lent[...] = 7
     with pytest.raises(BufferError, match="already open"):
         block.__enter__()
     del block
+    with pytest.raises(ValueError, match="read-only"):
+        lent[...] = 9
     with mirror.host("r") as array, mirror.device("r") as buffer:
         assert array.tolist() == buffer.to_numpy().tolist() == [7, 7, 7]

@@ -70,6 +70,10 @@ typedef struct {
     gb_kernel_axis axes[GB_KERNEL_AXES];
 } gb_batch_entry;
 
+GB_INLINE int64_t gb_batch_entry_bytes(int64_t ndim) {
+    return (int64_t)(sizeof(gb_batch_entry) - (GB_KERNEL_AXES - ndim) * sizeof(gb_kernel_axis));
+}
+
 typedef struct {
     uint64_t entries; // device address of grid size / blocks_per_entry entries
     uint32_t entry_bytes, blocks_per_entry;

@@ -19,6 +19,8 @@ typedef unsigned long long uint64_t;
 #define GB_INLINE static inline __attribute__((always_inline))
 #endif
 
+enum { GB_CACHE_LINE = 64 };
+
 #define GB_KIB ((int64_t)1 << 10)
 #define GB_MIB ((int64_t)1 << 20)
 #define GB_GIB ((int64_t)1 << 30)

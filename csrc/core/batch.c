@@ -172,7 +172,7 @@ static gb_status group_into_chunks(batch_run *run, int64_t *out_bytes) {
         // When the host converts, the GPU moves bytes, which takes one more axis.
         axes = gb_max(axes, loop->ndim + gb_loop_converts(loop));
     }
-    run->entry_bytes = (int64_t)(offsetof(gb_batch_entry, axes) + axes * sizeof(gb_kernel_axis));
+    run->entry_bytes = gb_batch_entry_bytes(gb_min(axes, GB_KERNEL_AXES));
     run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(run, batch->end - batch->begin));
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
         GB_TRY(add_parts_of(run, copy));
@@ -226,8 +226,7 @@ static void write_table(const batch_run *run, const gb_chunk *slots, gb_launch *
         staged_part(run, chunk->first_part + part, run->host, slots->device, &loop);
         gb_batch_entry entry;
         gb_batch_entry_for(&loop, &entry);
-        memcpy(table + table_bytes(run, part), &entry,
-               offsetof(gb_batch_entry, axes) + entry.walk.ndim * sizeof *entry.axes);
+        memcpy(table + table_bytes(run, part), &entry, gb_batch_entry_bytes(entry.walk.ndim));
         units += entry.walk.count;
     }
     const int64_t blocks_per_part =

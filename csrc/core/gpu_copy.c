@@ -91,7 +91,8 @@ gb_status gb_enqueue_unstaged(const gb_device *device, gb_stream stream, const g
 }
 
 // Pages can be faulted in just ahead of a download that goes through its array from end to end.
-static gb_status plan_faults(const gb_plan *plan, const gb_loop *first_leg, gb_pipeline *pipeline) {
+static gb_status fault_in_now_or_later(const gb_plan *plan, const gb_loop *first_leg,
+                                       gb_pipeline *pipeline) {
     const gb_range untouched = gb_untouched_dst(&plan->loop);
     if (gb_thread_count() < GB_OVERLAP_FAULTS_FROM_THREADS ||
         gb_huge_pages(untouched) < GB_OVERLAP_FAULTS_FROM_ROUNDS * (int64_t)gb_thread_count() ||
@@ -129,7 +130,7 @@ gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan,
         pipeline.pieces = copy.pieces.count;
         pipeline.host_bytes =
             crossing->bytes / wire_size * gb_loop_itemsize(&plan->loop, crossing->host);
-        GB_TRY(pipeline.upload ? GB_OK : plan_faults(plan, &first, &pipeline));
+        GB_TRY(pipeline.upload ? GB_OK : fault_in_now_or_later(plan, &first, &pipeline));
         pipeline.needs_few_threads = !pipeline.upload && crossing->bytes > GB_MAX_RING &&
                                      pipeline.untouched.size == 0 && !gb_loop_converts(&first) &&
                                      gb_loop_is_dense(&first, GB_DST);

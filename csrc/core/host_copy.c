@@ -13,7 +13,7 @@ enum {
     SHORT_LINE = 16,
     MIN_STREAMED_BYTES = 512,
     LONG_RUN_BYTES = 2048, // loses little to the partial cache lines at its ends
-    BOUNCE_BYTES = 16384,
+    BOUNCE_BYTES = 8192,
 };
 
 typedef struct {
@@ -109,7 +109,7 @@ static void move_runs(const mover *how, const gb_lines *line) {
 static void move_blocks(const mover *how, const gb_lines *line) {
     const int64_t stride = line->src_stride;
     const int64_t span = stride > 0 && stride <= GB_CACHE_LINE ? line->count * stride : 0;
-    int64_t prefetched = LOOKAHEAD_BYTES;
+    int64_t prefetched = 0;
     // The first is cut short, so that the others write whole cache lines.
     int64_t count =
         how->block - (line->count > how->block
@@ -210,8 +210,8 @@ static bool writes_long_runs(const mover *how, const gb_axis *x, uintptr_t dst) 
 
 // NOLINTBEGIN(misc-no-recursion): what stays in the core's cache needs no buffer
 
-// For a dense dst.
-static void move_through_buffer(const mover *how, const gb_loop *loop) {
+// For a dense dst. Inlined, its buffer would be on the stack twice.
+__attribute__((noinline)) static void move_through_buffer(const mover *how, const gb_loop *loop) {
     _Alignas(GB_CACHE_LINE) char buffer[BOUNCE_BYTES];
     const int64_t itemsize = gb_loop_itemsize(loop, GB_DST);
     gb_tiling parts;
@@ -296,5 +296,5 @@ gb_status gb_host_copy(const gb_loop *loop) {
     shared_copy copy = {.loop = loop,
                         .store = bytes >= GB_STREAM_RESULTS_FROM ? GB_IN_MEMORY : GB_IN_OWN_CACHE};
     gb_tiling_create(loop, GB_SRC, gb_piece_bytes(bytes) / itemsize, false, &copy.pieces);
-    return gb_parallel_for(copy.pieces.count, gb_helpers_for(bytes), move_piece, &copy);
+    return gb_parallel_for(copy.pieces.count, gb_request_helpers(bytes), move_piece, &copy);
 }

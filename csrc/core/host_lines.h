@@ -4,8 +4,6 @@
 
 #include "common/element.h"
 
-enum { GB_CACHE_LINE = 64 };
-
 // Into the second-level cache, which can wait for more lines at once than the first. Any address
 // will do.
 GB_INLINE void gb_prefetch(uintptr_t address) {

@@ -40,12 +40,11 @@ static bool fits(const gb_allocation_request *request) {
 }
 
 // Adds a block's account to the counters, or with a `sign` of -1 takes it out.
-static void count(const gb_allocation *block, int sign) {
+GB_INLINE void count(const gb_allocation *block, int sign) {
     const gb_account *account = &block->account;
     gb_memory_stats *own = &stats[block->device->index][account->kind];
     *(account->live ? &own->live_bytes : &own->cached_bytes) += sign * account->nbytes;
     own->live_count += account->live ? sign : 0;
-    own->peak_bytes = gb_max(own->peak_bytes, own->live_bytes);
     *counter_for(block->device, account->kind) += sign * account->nbytes;
 }
 
@@ -96,6 +95,8 @@ bool gb_ledger_open(gb_allocation *block, const gb_allocation_request *request, 
         atomic_init(&block->references, 1);
     }
     count(block, 1);
+    gb_memory_stats *own = &stats[block->device->index][account->kind];
+    own->peak_bytes = gb_max(own->peak_bytes, own->live_bytes);
     unlock_ledger();
     return room;
 }

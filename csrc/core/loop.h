@@ -83,6 +83,11 @@ GB_INLINE int64_t gb_loop_run(const gb_loop *loop) {
 
 int64_t gb_loop_items(const gb_loop *);
 
+// What the host moves one at a time: runs, or in a conversion items.
+GB_INLINE int64_t gb_loop_steps(const gb_loop *loop) {
+    return gb_loop_items(loop) / (gb_loop_converts(loop) ? 1 : gb_max(gb_loop_run(loop), 1));
+}
+
 // From the lowest byte that a side touches to the highest.
 gb_range gb_loop_span(const gb_loop *, gb_side side);
 

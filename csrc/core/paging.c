@@ -37,5 +37,5 @@ static void touch_one(void *range, int64_t index) {
 }
 
 gb_status gb_touch(gb_range range) {
-    return gb_parallel_for(gb_huge_pages(range), gb_helpers_for(range.size), touch_one, &range);
+    return gb_parallel_for(gb_huge_pages(range), gb_request_helpers(range.size), touch_one, &range);
 }

@@ -21,16 +21,16 @@ typedef struct {
     progress *done;
     gb_lane *lane;
     gb_lease ring, device_slots;
-    int64_t check_ns, yield_ns;  // when to look for an interruption, and when to share the staging
-    _Atomic int64_t chunks;      // counted from those that are done; cut short to pause
-    _Alignas(64) int64_t queued; // chunks handed to the GPU
-    int64_t arrived;             // chunks that the GPU is known to have finished
+    int64_t check_ns, yield_ns; // when to look for an interruption, and when to share the staging
+    _Atomic int64_t chunks;     // counted from those that are done; cut short to pause
+    _Alignas(GB_CACHE_LINE) int64_t queued; // chunks handed to the GPU
+    int64_t arrived;                        // chunks that the GPU is known to have finished
 
     // Pieces are numbered through all chunks, and claimed in order while their chunk is open.
-    _Alignas(64) _Atomic int64_t open_chunks;
-    _Alignas(64) _Atomic int64_t next_piece;
+    _Alignas(GB_CACHE_LINE) _Atomic int64_t open_chunks;
+    _Alignas(GB_CACHE_LINE) _Atomic int64_t next_piece;
     struct {
-        _Alignas(64) _Atomic int64_t pieces_moved; // over all its chunks
+        _Alignas(GB_CACHE_LINE) _Atomic int64_t pieces_moved; // over all its chunks
     } slots[GB_LANE_EVENTS];
 } run;
 
@@ -99,7 +99,7 @@ static bool touch_ahead(run *state, int64_t rounds) {
 }
 
 static gb_progress help(void *state) {
-    return touch_ahead(state, 2) ? GB_WORKED : move_next_piece(state);
+    return touch_ahead(state, GB_WORKER_FAULT_ROUNDS) ? GB_WORKED : move_next_piece(state);
 }
 
 static bool host_has_finished(const run *state, int64_t chunk) {
@@ -165,8 +165,8 @@ static gb_status take_turn(run *state, bool *out_advanced) {
             return GB_OK;
         }
     }
-    // A fault takes so long that this thread leaves them to the workers, unless they fall behind.
-    *out_advanced = touch_ahead(state, 1) || move_next_piece(state) == GB_WORKED;
+    *out_advanced =
+        touch_ahead(state, GB_CALLER_FAULT_ROUNDS) || move_next_piece(state) == GB_WORKED;
     return GB_OK;
 }
 
@@ -233,7 +233,7 @@ static gb_status run_stretch(const gb_pipeline *work, progress *done) {
     const int threads = work->needs_few_threads ? GB_MAX_PLAIN_DOWNLOAD_THREADS : GB_MOST_THREADS;
     gb_job job = {.step = help,
                   .context = &state,
-                  .helpers = (int)gb_min(gb_helpers_for(work->host_bytes), threads - 1)};
+                  .helpers = (int)gb_min(gb_request_helpers(work->host_bytes), threads - 1)};
     gb_job_post(&job);
     const gb_status status = drive(&state);
     gb_job_withdraw(&job);

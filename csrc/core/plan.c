@@ -94,10 +94,8 @@ static void start_crossing(gb_loop *loop, gb_side order, gb_type wire, gb_crossi
 // GPU's order and type.
 static void spare_the_kernel(gb_loop *loop, const gb_place places[2], gb_crossing *out) {
     const gb_side gpu = gb_other_side(out->host);
-    const int64_t items = gb_loop_items(loop);
-    const int64_t runs = gb_loop_converts(loop) ? items : items / gb_loop_run(loop);
-    if (runs > GB_MAX_HOST_ARRANGED_RUNS ||
-        items * gb_loop_itemsize(loop, gpu) > GB_MAX_HOST_ARRANGED) {
+    if (gb_loop_steps(loop) > GB_MAX_HOST_ARRANGED_STEPS ||
+        gb_loop_items(loop) * gb_loop_itemsize(loop, gpu) > GB_MAX_HOST_ARRANGED) {
         return;
     }
     gb_loop arranged;

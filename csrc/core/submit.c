@@ -107,15 +107,25 @@ static gb_status run_task(void *copy, gb_status so_far) {
     return so_far == GB_OK ? gb_copy_execute(copy) : so_far;
 }
 
+static bool is_managed(const gb_allocation *allocation) {
+    return allocation && allocation->heap == GB_HEAP_MANAGED;
+}
+
+// A short task cannot be interrupted, so it must not wait for a temporary, or take long over its
+// bytes.
 static gb_task_length length_of(const gb_copy *copy) {
-    const gb_place *places = copy->places;
-    const bool on_one_gpu = places[GB_DST].space == GB_ON_GPU &&
-                            places[GB_SRC].space == GB_ON_GPU &&
-                            places[GB_DST].gpu == places[GB_SRC].gpu;
-    return gb_loop_items(&copy->loop) * gb_loop_itemsize(&copy->loop, GB_DST) <=
-                   (on_one_gpu ? GB_MAX_BRIEF_ON_DEVICE : GB_MAX_BRIEF)
-               ? GB_TASK_BRIEF
-               : GB_TASK_ORDINARY;
+    const gb_loop *loop = &copy->loop;
+    const gb_route route = gb_plan_route(loop, copy->places, false);
+    const int64_t bytes = gb_loop_items(loop) *
+                          gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
+    const bool stays_on_gpu = (route == GB_ROUTE_DEVICE || route == GB_ROUTE_FILL) &&
+                              !is_managed(copy->allocations[GB_DST]) &&
+                              !is_managed(copy->allocations[GB_SRC]);
+    const bool is_short = stays_on_gpu
+                              ? bytes <= GB_MAX_SHORT_ON_DEVICE
+                              : bytes <= GB_MAX_SHORT && gb_loop_steps(loop) <= GB_MAX_SHORT_STEPS;
+    return is_short && route != GB_ROUTE_OVERLAP && route != GB_ROUTE_RELAY ? GB_TASK_SHORT
+                                                                            : GB_TASK_ORDINARY;
 }
 
 gb_status gb_submit_async(gb_copy *copy, const gb_order *order, gb_work **out) {

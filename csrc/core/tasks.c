@@ -32,7 +32,7 @@ struct task {
 static gb_monitor monitor; // guards all below; wakes a runner
 static TAILQ_HEAD(, task) ready;
 static int64_t runners, demand; // the tasks that are ready or running
-// For a while after a brief task, one idle runner looks for the next at intervals, and need not be
+// For a while after a short task, one idle runner looks for the next at intervals, and need not be
 // woken.
 static int64_t doze_until;
 static bool dozing;
@@ -115,7 +115,7 @@ static void take_over(gb_work *work) {
     task *self = (task *)work;
     GB_UNINTERRUPTED(); // Ctrl-C ends a wait, but not what is waited for
     pthread_mutex_lock(&monitor.lock);
-    if (self->length == GB_TASK_BRIEF && self->is_ready) {
+    if (self->length == GB_TASK_SHORT && self->is_ready) {
         run_ready(self);
     }
     pthread_mutex_unlock(&monitor.lock);
@@ -140,9 +140,9 @@ static void count_down(task *self) {
     TAILQ_INSERT_TAIL(&ready, self, link);
     self->is_ready = true;
     hire_runners(++demand);
-    const bool brief = self->length == GB_TASK_BRIEF;
-    const bool wakes = !brief || !dozing || demand > 1;
-    doze_until = brief ? gb_now_ns() + GB_DOZE_FOR_NS : doze_until;
+    const bool is_short = self->length == GB_TASK_SHORT;
+    const bool wakes = !is_short || !dozing || demand > 1;
+    doze_until = is_short ? gb_now_ns() + GB_DOZE_FOR_NS : doze_until;
     pthread_mutex_unlock(&monitor.lock);
     if (wakes) {
         pthread_cond_signal(&monitor.changed);

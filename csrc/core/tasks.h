@@ -1,11 +1,12 @@
-// Tasks: work that a thread of gpubuf's runs. A task takes a thread only once it is free to run.
+// Tasks: work that a thread runs, as a rule one of gpubuf's. A task takes a thread only once it is
+// free to run.
 #pragma once
 
 #include "core/work.h"
 
 typedef enum {
     GB_TASK_ORDINARY,
-    GB_TASK_BRIEF,    // waking a thread would be much of its time, so one that waits for it runs it
+    GB_TASK_SHORT,    // waking a thread would be much of its time, so one that waits for it runs it
     GB_TASK_BLOCKING, // it may wait for long, so it gets a thread to itself
 } gb_task_length;
 

@@ -11,8 +11,9 @@
 
 // What a thread claims at a time. With small pieces, the first chunk is ready sooner.
 #define GB_PIECES_PER_CHUNK 64
-#define GB_MIN_PIECE (8 * GB_KIB)
+#define GB_MIN_PIECE (16 * GB_KIB)
 #define GB_MAX_PIECE (128 * GB_KIB)
+#define GB_MIN_FILE_PIECE (64 * GB_KIB)
 // The least work that repays another thread, and how many of them saturate the host's memory.
 #define GB_BYTES_PER_THREAD (32 * GB_KIB)
 #define GB_MAX_THREADS 14
@@ -25,9 +26,10 @@
 #define GB_WAKE_FROM (512 * GB_KIB)
 #define GB_FREQUENT_NS 1000000
 
-// A copy in the background is brief up to these sizes, about half a millisecond's worth.
-#define GB_MAX_BRIEF (16 * GB_MIB)
-#define GB_MAX_BRIEF_ON_DEVICE (512 * GB_MIB)
+// A copy in the background is short up to these sizes, about half a millisecond's worth.
+#define GB_MAX_SHORT (16 * GB_MIB)
+#define GB_MAX_SHORT_STEPS (1 << 20)
+#define GB_MAX_SHORT_ON_DEVICE (512 * GB_MIB)
 // How often a runner looks for another after one, and for how long.
 #define GB_DOZE_NS 50000
 #define GB_DOZE_FOR_NS 1000000
@@ -51,13 +53,17 @@
 // huge pages for each.
 #define GB_OVERLAP_FAULTS_FROM_THREADS 8
 #define GB_OVERLAP_FAULTS_FROM_ROUNDS 3
+// How many it keeps ahead for each. Faults take so long that the caller only helps if the workers
+// fall behind.
+#define GB_WORKER_FAULT_ROUNDS 2
+#define GB_CALLER_FAULT_ROUNDS 1
 // From this size on, a download avoids the staging that the last few have used.
 #define GB_ROTATE_STAGING_FROM (256 * GB_KIB)
 
 // A crossing is arranged wholly by the host, if that saves a kernel, up to this size and this many
 // runs or converted items.
 #define GB_MAX_HOST_ARRANGED (64 * GB_KIB)
-#define GB_MAX_HOST_ARRANGED_RUNS 4096
+#define GB_MAX_HOST_ARRANGED_STEPS 4096
 
 // The copy engine pays for each row and each call, so it only gets wide rows, or few, in large
 // boxes.

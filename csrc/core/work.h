@@ -1,6 +1,6 @@
 // Work that outlasts the call that started it, and the addresses that it reads and writes.
 //
-// It is either a mark, which a GPU finishes, or a task, which a thread of gpubuf's does.
+// It is either a mark, which a GPU finishes, or a task, which a thread does.
 #pragma once
 
 #include "core/allocation.h"

@@ -13,16 +13,17 @@
 enum { MAX_WORKERS = GB_MOST_THREADS - 1 };
 
 typedef struct {
-    _Alignas(64) _Atomic(gb_job *) assigned;
+    _Alignas(GB_CACHE_LINE) _Atomic(gb_job *) assigned;
     _Atomic(gb_job *) inside; // keeps the job's owner from returning
     atomic_bool asleep;
     sem_t alarm;
 } worker;
 
 static worker workers[MAX_WORKERS];
-static _Alignas(64) atomic_uint epoch;
+static _Alignas(GB_CACHE_LINE) atomic_uint epoch;
 
-static _Alignas(64) pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jobs` and `started`
+static _Alignas(GB_CACHE_LINE)
+    pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jobs` and `started`
 static TAILQ_HEAD(, gb_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 static atomic_int started;
 static atomic_int chosen_threads;
@@ -190,7 +191,7 @@ gb_status gb_parallel_for(int64_t count, int helpers, void (*task)(void *, int64
     return GB_OK;
 }
 
-int gb_helpers_for(int64_t bytes) {
+int gb_request_helpers(int64_t bytes) {
     static _Atomic int64_t last_wanted_ns;
     const int helpers = (int)gb_clamp(bytes / GB_BYTES_PER_THREAD - 1, 0, MAX_WORKERS);
     if (helpers == 0) {

@@ -37,6 +37,8 @@ enum { GB_MOST_THREADS = 32 };
 int gb_thread_count(void);
 void gb_set_thread_count(int);
 
-// How many workers a job that moves this much should ask for, and how much each should claim.
-int gb_helpers_for(int64_t bytes);
+// How many workers a job that moves this much should have. Ask once for each job: a small one gets
+// them only if jobs have been frequent.
+int gb_request_helpers(int64_t bytes);
+// How much of that each should claim at a time.
 int64_t gb_piece_bytes(int64_t bytes);

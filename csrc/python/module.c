@@ -32,7 +32,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         gb_factory_functions,  gb_stack_functions,     gb_wrapping_functions,
         gb_copy_functions,     gb_device_functions,    gb_accounting_functions,
         gb_settings_functions, gb_placement_functions, gb_host_access_functions,
-        gb_sharing_functions,
+        gb_sharing_functions,  gb_file_functions,
     };
     GB_OWNED PyObject *module = PyModule_Create(&definition);
     bool made = module != NULL;

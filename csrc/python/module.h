@@ -12,6 +12,7 @@ extern PyMethodDef gb_device_functions[];
 extern PyMethodDef gb_wrapping_functions[];
 extern PyMethodDef gb_accounting_functions[];
 extern PyMethodDef gb_sharing_functions[];
+extern PyMethodDef gb_file_functions[];
 extern PyMethodDef gb_settings_functions[];
 
 int gb_py_add_device_info_type(PyObject *module);

@@ -141,11 +141,7 @@ gb_operand gb_describe(PyObject *operand) {
                             buffer->dtype,
                             buffer->allocation};
     }
-    PyArrayObject *array = (PyArrayObject *)operand;
-    const gb_layout layout = {PyArray_NDIM(array), PyArray_ITEMSIZE(array), PyArray_DIMS(array),
-                              PyArray_STRIDES(array)};
-    return (gb_operand){
-        {(uintptr_t)PyArray_DATA(array), layout, GB_BYTES}, PyArray_DESCR(array), NULL};
+    return gb_describe_array(operand);
 }
 
 PyArray_Descr *gb_dtype_of(PyObject *operand) {

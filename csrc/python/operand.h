@@ -33,6 +33,16 @@ typedef struct {
 } gb_operand;
 
 gb_operand gb_describe(PyObject *operand);
+
+// The same for one that is not a Buffer.
+GB_INLINE gb_operand gb_describe_array(PyObject *operand) {
+    PyArrayObject *array = (PyArrayObject *)operand;
+    const gb_layout layout = {PyArray_NDIM(array), PyArray_ITEMSIZE(array), PyArray_DIMS(array),
+                              PyArray_STRIDES(array)};
+    return (gb_operand){
+        {(uintptr_t)PyArray_DATA(array), layout, GB_BYTES}, PyArray_DESCR(array), NULL};
+}
+
 // A new reference, which outlasts any change to the operand.
 PyArray_Descr *gb_dtype_of(PyObject *operand);
 

@@ -5,7 +5,7 @@
 #include "python/buffer_methods.h"
 #include "python/transfer_list.h"
 
-static bool same_shape(const gb_layout *a, const gb_layout *b) {
+GB_INLINE bool same_shape(const gb_layout *a, const gb_layout *b) {
     bool same = a->ndim == b->ndim;
     for (int axis = 0; same && axis < a->ndim; axis++) {
         same = a->shape[axis] == b->shape[axis];
@@ -13,7 +13,7 @@ static bool same_shape(const gb_layout *a, const gb_layout *b) {
     return same;
 }
 
-static bool differ_only_in_address(const gb_operand *a, const gb_operand *b) {
+GB_INLINE bool differ_only_in_address(const gb_operand *a, const gb_operand *b) {
     bool same = a->dtype == b->dtype && same_shape(&a->array.layout, &b->array.layout);
     for (int axis = 0; same && axis < a->array.layout.ndim; axis++) {
         same = a->array.layout.strides[axis] == b->array.layout.strides[axis];
@@ -21,18 +21,14 @@ static bool differ_only_in_address(const gb_operand *a, const gb_operand *b) {
     return same;
 }
 
-// The same for NumPy arrays of one type, quickly: most stacks are of nothing else. `first` is an
-// operand.
+// Most stacks are of nothing but such NumPy arrays. `first` is an operand, and `other` any object.
 static bool are_like_arrays(PyObject *first, PyObject *other) {
-    PyArrayObject *a = (PyArrayObject *)first;
-    PyArrayObject *b = (PyArrayObject *)other;
-    bool same = !gb_is_buffer(first) && Py_TYPE(other) == Py_TYPE(first) &&
-                PyArray_DESCR(a) == PyArray_DESCR(b) && PyArray_NDIM(a) == PyArray_NDIM(b);
-    for (int axis = 0; same && axis < PyArray_NDIM(a); axis++) {
-        same = PyArray_DIM(a, axis) == PyArray_DIM(b, axis) &&
-               PyArray_STRIDE(a, axis) == PyArray_STRIDE(b, axis);
+    if (gb_is_buffer(first) || Py_TYPE(other) != Py_TYPE(first)) {
+        return false;
     }
-    return same;
+    const gb_operand a = gb_describe_array(first);
+    const gb_operand b = gb_describe_array(other);
+    return differ_only_in_address(&a, &b);
 }
 
 static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) {

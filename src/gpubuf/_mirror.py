@@ -110,11 +110,12 @@ class Mirror(Locking, PickledByValue):
 class _Block:
     """One `with` block on a side. A generator would take longer than a small copy does."""
 
-    __slots__ = ("_lent", "_mirror", "_mode", "_side")
+    __slots__ = ("_array", "_lent", "_mirror", "_mode", "_side")
 
     def __init__(self, mirror: Mirror, side: _Side, mode: _Mode) -> None:
         self._mirror, self._side, self._mode = mirror, side, mode
         self._lent: Buffer | None = None
+        self._array: NDArray[Any] | None = None  # the host's view of that
 
     def __enter__(self) -> Any:
         if self._lent is not None:
@@ -127,28 +128,29 @@ class _Block:
         return lent
 
     def __exit__(self, *_: object) -> None:
+        # A later write would never reach the other side.
+        if self._array is not None:
+            self._array.setflags(write=False)
+            self._array = None
         if self._lent is not None:
-            make_read_only(self._lent)  # A later write would never reach the other side.
+            make_read_only(self._lent)
             self._lent = None
             # Atomic, so that closing need not wait behind another thread's copy.
             self._side.open_modes.remove(self._mode)
 
-    # For a block that an exception kept from starting, or from ending.
-    __del__ = __exit__
+    def __del__(self) -> None:
+        if self._lent is not None:  # An exception kept the block from starting, or from ending.
+            self.__exit__()
 
 
 class _HostBlock(_Block):
-    __slots__ = ("_array",)
+    __slots__ = ()
 
     def __enter__(self) -> Any:
         buffer = _Block.__enter__(self)
         try:
             self._array = buffer.__array__()
         except BaseException:
-            _Block.__exit__(self)
+            self.__exit__()
             raise
         return self._array
-
-    def __exit__(self, *_: object) -> None:
-        self._array.setflags(False)
-        _Block.__exit__(self)

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import itertools
-import os
-import threading
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from gpubuf._core import Buffer, OutOfMemoryError, configure, copy, empty, private_view, zeros
+from gpubuf._core import (
+    Buffer,
+    Future,
+    OutOfMemoryError,
+    configure,
+    copy,
+    copy_async,
+    empty,
+    private_view,
+    read_into,
+    zeros,
+)
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Iterator
 
+# When writing. Reading has two chunks, which together are this large for each thread.
 CHUNK_BYTES = 4 * 2**20
-# A file that is too short to give each reader such a chunk has smaller ones, down to this size.
-LEAST_CHUNK_BYTES = 2**20
-# One core reads the page cache at a tenth of the speed of the link to a GPU.
-MAX_READERS = 16
 # Pinned chunks save a pass through staging, which has to pay for page-locking them. A shorter file
 # is read whole.
 LEAST_BYTES_TO_PIN = 2**20
-
-
-class _Chunk(NamedTuple):
-    box: Buffer
-    file_offset: int
+# So that even of a file of middling size, some chunks travel while others are read.
+LEAST_CHUNKS = 4
 
 
 def read_items(file: BinaryIO, buffer: Buffer, dtype: np.dtype[Any]) -> None:
@@ -36,22 +38,28 @@ def read_items(file: BinaryIO, buffer: Buffer, dtype: np.dtype[Any]) -> None:
 
     Reading, unlike a memory map, gives an error and no signal if the file shrinks meanwhile.
     """
+    offset = file.tell()
     if buffer.nbytes < LEAST_BYTES_TO_PIN:
         items = np.empty(buffer.nbytes, np.uint8)
-        _read_exactly(file, items.data, file.tell())
+        read_into(items.data, file.fileno(), offset)
         copy(buffer, np.ndarray(buffer.shape, dtype, items))
         return
     if dtype == buffer.dtype:
         buffer = _with_small_items(buffer)
         dtype = buffer.dtype
-    reader_count = min(configure()["threads"], MAX_READERS)
-    share = max(-(-buffer.nbytes // reader_count), LEAST_CHUNK_BYTES)
-    boxes = list(_boxes(buffer, min(share, CHUNK_BYTES)))
-    sizes = [box.nbytes for box in boxes]
-    offsets = itertools.accumulate(sizes, initial=file.tell())
-    rooms = _allocate_rooms(min(reader_count, len(boxes)), max(sizes), buffer)
-    readers = [partial(_read_chunk, file, dtype, room, private_view(room).data) for room in rooms]
-    _share_out(list(map(_Chunk, boxes, offsets)), readers)
+    share = max(buffer.nbytes // LEAST_CHUNKS, CHUNK_BYTES)
+    boxes = list(_boxes(buffer, min(share, configure()["threads"] * CHUNK_BYTES // 2)))
+    rooms = _allocate_rooms(min(2, len(boxes)), max(box.nbytes for box in boxes), buffer)
+    copies: list[Future[Buffer]] = []
+    for box, room in zip(boxes, itertools.cycle(rooms)):
+        if len(copies) == len(rooms):
+            copies.pop(0).result()
+        used = room[: box.nbytes]
+        read_into(private_view(used).data, file.fileno(), offset)
+        copies.append(copy_async(box, used.view(dtype).reshape(box.shape)))
+        offset += box.nbytes
+    for pending in copies:
+        pending.result()
 
 
 def write_items(file: BinaryIO, buffer: Buffer) -> None:
@@ -83,58 +91,9 @@ def _boxes(buffer: Buffer, most_bytes: int) -> Iterator[Buffer]:
 
 
 def _allocate_rooms(count: int, nbytes: int, destination: Buffer) -> Buffer:
-    """Host memory with a row for each reader."""
+    """Host memory with a row for each chunk."""
     on_gpu = destination.device != "cpu" and destination.kind in ("device", "managed")
     if on_gpu:
         with suppress(OutOfMemoryError):  # Staging does not count towards `pinned_limit`.
             return empty((count, nbytes), np.uint8, kind="pinned", device=destination.device)
     return empty((count, nbytes), np.uint8, kind="host")
-
-
-def _read_chunk(
-    file: BinaryIO, dtype: np.dtype[Any], room: Buffer, room_bytes: memoryview, chunk: _Chunk
-) -> None:
-    box = chunk.box
-    _read_exactly(file, room_bytes[: box.nbytes], chunk.file_offset)
-    copy(box, room[: box.nbytes].view(dtype).reshape(box.shape))
-
-
-def _read_exactly(file: BinaryIO, into: memoryview, file_offset: int) -> None:
-    done = 0
-    while done < len(into):
-        count = os.preadv(file.fileno(), [into[done:]], file_offset + done)
-        if count == 0:
-            raise ValueError("it was truncated while it was being read")
-        done += count
-
-
-def _share_out(chunks: list[_Chunk], readers: Sequence[Callable[[_Chunk], None]]) -> None:
-    """Give each chunk to the next idle reader, until one fails or Ctrl-C comes.
-
-    The first reader runs in this thread. The others get plain threads, because an executor
-    refuses work once the main thread has ended.
-    """
-    unread = iter(chunks)
-    errors: list[Exception] = []
-
-    def run(reader: Callable[[_Chunk], None]) -> None:
-        try:
-            for chunk in unread:
-                reader(chunk)
-        except Exception as error:
-            errors.append(error)
-            chunks.clear()  # This ends `unread` for every reader.
-
-    threads = [threading.Thread(target=run, args=[r], name="gpubuf.load") for r in readers[1:]]
-    try:
-        for thread in threads:
-            thread.start()
-        run(readers[0])
-    finally:
-        chunks.clear()
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join()
-    if errors:
-        # An error left in the list would form a cycle, and keep the whole destination alive.
-        del errors[1:]
-        raise errors.pop()

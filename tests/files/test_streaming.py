@@ -1,9 +1,8 @@
 """How a .npy file travels: its memory, its threads, what it waits for, and how it stops."""
 
 import gc
+import itertools
 import os
-import threading
-import time
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from gpubuf import _streaming
 
 @pytest.fixture
 def values(npy, small_chunks):
-    """What `npy` holds, in 100 chunks."""
+    """What `npy` holds, in many chunks."""
     values = random_array((100, 250), "u4")
     np.save(npy, values)
     return values
@@ -24,18 +23,14 @@ def values(npy, small_chunks):
 
 @pytest.fixture
 def before_each_read(monkeypatch):
-    def install(hook, preadv=os.preadv):
+    def install(hook, read_into=_streaming.read_into):
         def hooked(*arguments):
             hook()
-            return preadv(*arguments)
+            read_into(*arguments)
 
-        monkeypatch.setattr(os, "preadv", hooked)
+        monkeypatch.setattr(_streaming, "read_into", hooked)
 
     return install
-
-
-def readers_alive():
-    return [thread for thread in threading.enumerate() if thread.name == "gpubuf.load"]
 
 
 @pytest.mark.parametrize(
@@ -71,26 +66,12 @@ def test_a_file_large_enough_to_pin_for(npy):
     assert np.array_equal(gb.load(npy, pitched=True).to_numpy(), values)
 
 
-def test_the_configured_threads_read_at_once(npy, values, before_each_read):
-    readers, all_reading = set(), threading.Barrier(3, timeout=10)
-
-    def meet_once():
-        if threading.current_thread() not in readers:
-            readers.add(threading.current_thread())
-            all_reading.wait()
-
-    before_each_read(meet_once)
-    assert_identical(gb.load(npy), values)
-    assert len(readers) == 3
-    assert not readers_alive()
-
-
-def test_a_small_file_takes_no_thread_and_no_pinned_memory(npy, before_each_read):
+def test_a_small_file_takes_no_pinned_memory(npy, before_each_read):
     np.save(npy, np.zeros(MiB - 1, "u1"))
     pinned_before, seen = gb.memory_stats("pinned").live_bytes, []
-    before_each_read(lambda: seen.append((readers_alive(), gb.memory_stats("pinned").live_bytes)))
+    before_each_read(lambda: seen.append(gb.memory_stats("pinned").live_bytes))
     gb.load(npy)
-    assert seen == [([], pinned_before)]
+    assert seen == [pinned_before]
 
 
 def test_no_pinned_memory_is_needed(npy, values):
@@ -98,12 +79,18 @@ def test_no_pinned_memory_is_needed(npy, values):
     assert_identical(gb.load(npy), values)
 
 
-def test_short_reads_are_continued(npy, values, monkeypatch):
-    def read_a_little(descriptor, rooms, offset, preadv=os.preadv):
-        return preadv(descriptor, [rooms[0][:333]], offset)
+@pytest.mark.parametrize("missing", [1, 2 * MiB, 3 * MiB])
+def test_whichever_thread_meets_the_end_of_the_file_reports_it(npy, missing, before_each_read):
+    np.save(npy, np.zeros(3 * MiB, "u1"))
+    length = npy.stat().st_size - missing
+    before_each_read(lambda: os.truncate(npy, length))
+    with pytest.raises(ValueError, match="truncated while"):
+        gb.load(npy)
 
-    monkeypatch.setattr(os, "preadv", read_a_little)
-    assert_identical(gb.load(npy), values)
+
+def test_a_read_that_fails_raises_its_error(npy):
+    with npy.open("wb") as unreadable, pytest.raises(OSError, match="Bad file descriptor"):
+        _streaming.read_into(memoryview(bytearray(MiB)), unreadable.fileno(), 0)
 
 
 def test_a_file_that_shrinks_raises_and_frees_the_buffer(npy, values, before_each_read):
@@ -119,20 +106,20 @@ def test_a_file_that_shrinks_raises_and_frees_the_buffer(npy, values, before_eac
 
 
 @pytest.mark.usefixtures("values")
-def test_ctrl_c_stops_every_reader(npy, before_each_read):
-    reads = []
+def test_ctrl_c_between_chunks_keeps_no_memory(npy, before_each_read):
+    reads = itertools.count()
 
-    def read_slowly():
-        reads.append(threading.current_thread())
-        if threading.current_thread() is threading.main_thread():
+    def interrupt_the_fifth():
+        if next(reads) == 4:
             raise KeyboardInterrupt
-        time.sleep(0.02)
 
-    before_each_read(read_slowly)
+    before_each_read(interrupt_the_fifth)
+    gb.synchronize()
+    before = gb.allocations()
     with pytest.raises(KeyboardInterrupt):
         gb.load(npy)
-    assert len(reads) < 50
-    assert not readers_alive()
+    gb.synchronize()
+    assert gb.allocations() == before
 
 
 @pytest.mark.backends("fake", "gpu")
