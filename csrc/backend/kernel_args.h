@@ -15,6 +15,7 @@
     X(gb_convert_tiles) /* gb_tile_args */
 
 enum {
+    GB_WARP_THREADS = 32,
     GB_BLOCK_THREADS = 256,
     GB_THREAD_UNITS = 4, // what each thread of a strided kernel moves
     GB_BLOCK_UNITS = GB_BLOCK_THREADS * GB_THREAD_UNITS,

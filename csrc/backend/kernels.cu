@@ -184,8 +184,8 @@ KERNEL(gb_fill_rows, 8, gb_strided_args) {
     // Asking for them early makes a fill of 2 KiB rows a tenth faster.
     units.each([&](int unit, Addresses row) {
         const int offset = units.offset_of(unit, row);
-        if ((offset < GB_VECTOR_BYTES || offset + 2 * GB_VECTOR_BYTES > units.row_bytes) &&
-            offset < units.row_bytes) {
+        if (offset <= 0 ||
+            (offset + GB_VECTOR_BYTES >= units.row_bytes && offset < units.row_bytes)) {
             // NOLINTNEXTLINE(portability-no-assembler): CUDA C has no word for it
             asm volatile("prefetch.global.L2 [%0];" ::"l"(row.dst + offset));
         }

@@ -155,9 +155,8 @@ static void move_plane(const mover *how, const uintptr_t address[2], const gb_ax
     const int64_t y_src = gb_abs(y->stride[GB_SRC]);
     const bool interleaved =
         y->extent > 1 && (y->stride[GB_DST] < x->stride[GB_DST] || (y_src > 0 && y_src < x_src));
-    const int64_t block =
-        interleaved ? gb_max(MIN_BLOCK_ITEMS, BLOCK_BYTES / gb_max(x->stride[GB_DST], x_src))
-                    : x->extent;
+    const int64_t step = gb_max(gb_max(x->stride[GB_DST], x_src), 1);
+    const int64_t block = interleaved ? gb_max(MIN_BLOCK_ITEMS, BLOCK_BYTES / step) : x->extent;
     const gb_lines plane = {(char *)address[GB_DST],
                             x->stride[GB_DST],
                             y->stride[GB_DST],

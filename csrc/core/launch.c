@@ -5,6 +5,7 @@ enum {
     MIN_ROW_WORDS = 32,
     // Runs this long waste little of a memory transaction, in whatever order they are visited.
     LONG_RUN_BYTES = 128,
+    MIN_PADDED_VECTORS = 3 * GB_WARP_THREADS,
     MIN_TILED_ITEMS = 4096,
     MIN_SPLIT_ITEMS = 1 << 21, // enough to repay a second launch
 };
@@ -87,9 +88,14 @@ static void launch_rows(gb_loop *loop, gb_launch *out) {
     // How far into its first vector a row can start.
     const int64_t lead = loop->ndim == 1 ? (int64_t)(loop->address[GB_DST] % GB_VECTOR_BYTES)
                                          : GB_VECTOR_BYTES - gb_loop_alignment(loop, GB_DST, 1);
-    loop->axes[0] = (gb_axis){gb_ceil_div(lead + row_bytes, GB_VECTOR_BYTES), {0, 0}};
-    launch_strided(loop->address[GB_SRC] ? gb_copy_rows_id : gb_fill_rows_id, loop, GB_VECTOR_BYTES,
-                   out);
+    const bool fills = loop->address[GB_SRC] == 0;
+    int64_t vectors = gb_ceil_div(lead + row_bytes, GB_VECTOR_BYTES);
+    // A fill is faster if no warp spans two rows, even though some threads then idle.
+    if (fills && vectors >= MIN_PADDED_VECTORS) {
+        vectors = gb_round_up(vectors, GB_WARP_THREADS);
+    }
+    loop->axes[0] = (gb_axis){vectors, {0, 0}};
+    launch_strided(fills ? gb_fill_rows_id : gb_copy_rows_id, loop, GB_VECTOR_BYTES, out);
     out->args.strided.row_bytes = (uint32_t)row_bytes;
 }
 

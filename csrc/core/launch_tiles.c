@@ -1,7 +1,7 @@
 // Plans the tile kernels: the tile's shape, its layout in shared memory, and the two passes.
 #include "core/launch.h"
 
-enum { BANK_BYTES = 4, WARP_THREADS = 32, FEW_TILES = 8, SMALLEST_TILE = 256 };
+enum { BANK_BYTES = 4, FEW_TILES = 8, SMALLEST_TILE = 256 };
 
 typedef struct {
     const gb_loop *loop; // arranged for dst
@@ -85,7 +85,7 @@ static int64_t lay_out_shared(const tile_shape *shape, gb_loop *read, gb_loop *w
 
     // The axes that one warp walks get an odd number of banks as their stride.
     bool walked_by_warp[GB_LOOP_AXES] = {false};
-    for (int64_t axis = 0, items = 1; axis < read->ndim && items < WARP_THREADS * shape->pack;
+    for (int64_t axis = 0, items = 1; axis < read->ndim && items < GB_WARP_THREADS * shape->pack;
          axis++) {
         items *= axes[axis].extent;
         walked_by_warp[axis] = items > shape->pack && axes[axis].extent > 1;

@@ -93,8 +93,8 @@ static bool touch_ahead(run *state, int64_t rounds) {
     if (state->done->pages >= gb_min(wanted, pages)) {
         return false;
     }
-    gb_touch_huge_page(work->untouched,
-                       state->done->pages++); // past the end, there is nothing to touch
+    // Threads that race may claim a page past the end, in which there is nothing to touch.
+    gb_touch_huge_page(work->untouched, state->done->pages++);
     return true;
 }
 

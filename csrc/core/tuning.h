@@ -16,7 +16,7 @@
 #define GB_MIN_FILE_PIECE (64 * GB_KIB)
 // The least work that repays another thread, and how many of them saturate the host's memory.
 #define GB_BYTES_PER_THREAD (32 * GB_KIB)
-#define GB_MAX_THREADS 14
+#define GB_MAX_THREADS 15
 // The link is slow to write what is still in a core's cache, so a plain download that goes round
 // the ring is fastest with so few threads that their caches hold well under all of it.
 #define GB_MAX_PLAIN_DOWNLOAD_THREADS 10

@@ -19,7 +19,7 @@ CHANGES = {"threads": 31, "staging_bytes": 32 * MiB, "device_limit": 2**45, "pin
 
 def test_the_defaults():
     settings = gb.configure()
-    assert 1 <= settings.pop("threads") <= min(14, len(os.sched_getaffinity(0)))
+    assert 1 <= settings.pop("threads") <= min(15, len(os.sched_getaffinity(0)))
     assert settings == {"staging_bytes": 64 * MiB, "device_limit": None, "pinned_limit": None}
 
 

@@ -46,7 +46,7 @@ def keeps_to_the_quota(name):
             Path(root, file).parent.mkdir(parents=True, exist_ok=True)
             Path(root, file).write_text(text)
         injector.set_file_root(root)
-        return gb.configure()["threads"] == min(len(os.sched_getaffinity(0)), allowed or 14)
+        return gb.configure()["threads"] == min(len(os.sched_getaffinity(0)), allowed or 15)
 
 
 def test_the_quota_of_a_container():
