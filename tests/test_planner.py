@@ -96,10 +96,11 @@ def test_legs_of_a_crossing(on_gpu, on_host, place, legs, upload):
     [("f4", "u1", "u1"), ("f2", "f8", "f2"), ("f4", "i4", "i4"), ("f4", ">f4", ">f4")],
 )
 def test_the_narrower_type_crosses_or_else_the_hosts(on_gpu, on_host, wire):
-    gpu, host = to(on_gpu, N), of(on_host, N)
-    for plan in Plan(gpu, host, GPU, PINNED), Plan(host, gpu, PINNED, GPU):
-        assert plan.wire.dtype == wire
-        assert plan.bytes == N * np.dtype(wire).itemsize
+    for count, expected in [(N + 1, wire), (N, on_gpu)]:  # So few are not worth a kernel.
+        gpu, host = to(on_gpu, count), of(on_host, count)
+        for plan in Plan(gpu, host, GPU, PINNED), Plan(host, gpu, PINNED, GPU):
+            assert plan.wire.dtype == expected
+            assert plan.bytes == count * np.dtype(expected).itemsize
 
 
 def test_a_broadcast_row_is_uploaded_once():

@@ -32,11 +32,28 @@ GB_INLINE bool gather(const gb_lines *lines, int64_t size, int64_t step) {
     return matches;
 }
 
+// Strides that are not constants defeat vectors, and with one item a turn the loop itself is most
+// of the time.
+GB_INLINE void move_at_any_strides(gb_lines lines, int64_t size) {
+    enum { TURN = 4 };
+    for (int64_t row = 0; row < lines.rows; row++) {
+        char *dst = lines.dst + row * lines.dst_pitch;
+        const char *src = lines.src + row * lines.src_pitch;
+        int64_t done = 0;
+        for (; done + TURN <= lines.count; done += TURN) {
+            move_items(dst + done * lines.dst_stride, lines.dst_stride,
+                       src + done * lines.src_stride, lines.src_stride, TURN, size);
+        }
+        move_items(dst + done * lines.dst_stride, lines.dst_stride, src + done * lines.src_stride,
+                   lines.src_stride, lines.count % TURN, size);
+    }
+}
+
 // Fills, reversals, and the gathers that take one channel of an image or every second cell.
 GB_INLINE void move_words(const gb_lines *lines, int64_t size) {
     if (!gather(lines, size, 0) && !gather(lines, size, -1) && !gather(lines, size, 2) &&
         !gather(lines, size, 3) && !gather(lines, size, 4)) {
-        move_rows(*lines, lines->dst_stride, lines->src_stride, size);
+        move_at_any_strides(*lines, size);
     }
 }
 

@@ -165,7 +165,7 @@ gb_status gb_order_defer(const gb_order *order, const gb_claim *claim,
                          const gb_task_request *request, gb_work **out) {
     GB_SCOPED(clear_earlier) earlier_work earlier = {0};
     GB_TRY(gb_fence_gpus(claim->users, &earlier.list));
-    for (int64_t i = 0; i < earlier.list.count; i++) {
+    for (int64_t i = 0; i < earlier.list.count && request->length == GB_TASK_SHORT; i++) {
         gb_work_wait(earlier.list.items[i], 0); // on an idle GPU it is over, and needs no watcher
     }
     GB_TRY(find_earlier(order, claim, &earlier));
