@@ -4,11 +4,10 @@ import os
 import threading
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
-_Container = TypeVar("_Container", bound="Locking")
-_Parameters = ParamSpec("_Parameters")
+_Method = TypeVar("_Method", bound=Callable[..., None])
 
 _instances: WeakValueDictionary[int, "Locking"] = WeakValueDictionary()
 
@@ -25,11 +24,9 @@ class Locking:
         self._is_changing = False
 
 
-def changes(
-    method: Callable[Concatenate[_Container, _Parameters], None],
-) -> Callable[Concatenate[_Container, _Parameters], None]:
+def changes(method: _Method) -> _Method:
     @wraps(method)
-    def locked(self: _Container, /, *args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
+    def locked(self: Locking, /, *args: Any, **kwargs: Any) -> None:
         with self._lock:
             if self._is_changing:
                 raise RuntimeError(
@@ -42,7 +39,7 @@ def changes(
             finally:
                 self._is_changing = False
 
-    return locked
+    return cast("_Method", locked)
 
 
 def _unlock_all() -> None:
