@@ -279,11 +279,14 @@ gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info) {
     void *values[] = {&memory_type, &managed, &ordinal, &start, &size, (void *)&host};
     // Nearly all addresses are ordinary memory, which the first attribute alone shows.
     GB_TRY(GB_CUDA(cuPointerGetAttributes, 1, attributes, values, address));
-    out_info->device = NULL;
+    if (memory_type != 0) {
+        GB_TRY(GB_CUDA(cuPointerGetAttributes, GB_COUNT_OF(values), attributes, values, address));
+    }
+    // The last answer counts: another thread may have unpinned the memory since the first.
     if (memory_type == 0) {
+        out_info->device = NULL;
         return GB_OK;
     }
-    GB_TRY(GB_CUDA(cuPointerGetAttributes, GB_COUNT_OF(values), attributes, values, address));
     *out_info = (gb_pointer_info){
         .device = gb_gpu((int)gb_clamp(ordinal, 0, GB_MAX_GPUS - 1)),
         .heap = managed ? GB_HEAP_MANAGED : GB_HEAP_DEVICE,
