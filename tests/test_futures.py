@@ -219,11 +219,14 @@ def test_a_small_copy_that_nothing_waits_for_still_runs():
         assert ended.get(timeout=PATIENCE_SECONDS).result().to_numpy().tolist() == [number] * 100
 
 
-def test_threads_that_wait_for_the_same_small_copies_run_each_once():
+@pytest.mark.parametrize("in_place", [True, False], ids=["left to a runner", "taken over"])
+def test_threads_that_wait_for_the_same_small_copies_run_each_once(in_place):
     row = gb.from_numpy(np.arange(400))
+    spare = row if in_place else row.copy()  # A waiting thread runs no copy that overlaps.
     with ThreadPoolExecutor(3) as threads:
         for _ in range(200):
-            shift = gb.copy_async(row[:-1], row[1:])
+            shift = gb.copy_async(spare[:-1], row[1:])
+            row, spare = spare, row
             waits = [threads.submit(shift.result) for _ in range(3)]
             assert all(wait.result(PATIENCE_SECONDS) is shift.result() for wait in waits)
     assert_identical(row, np.minimum(np.arange(400) + 200, 399))
