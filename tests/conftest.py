@@ -121,3 +121,13 @@ def kind(request):
 @pytest.fixture(scope="session")
 def run_child():
     return run_python
+
+
+@pytest.fixture
+def threads(request):
+    """Copies get one thread, or as many as the test passes indirectly."""
+    import gpubuf as gb  # Not before the backend is chosen.
+
+    gb.configure(threads=getattr(request, "param", 1))
+    yield
+    gb.configure(threads=None)

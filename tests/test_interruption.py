@@ -43,13 +43,6 @@ def check_prompt(call, after=0.005):
     assert any(seconds_to_interrupt(call, after) < PROMISED_SECONDS for _ in range(ATTEMPTS))
 
 
-@pytest.fixture
-def threads(request):
-    gb.configure(threads=getattr(request, "param", 1))
-    yield
-    gb.configure(threads=None)
-
-
 def long_copy_into(kind):
     """Half a GiB of bytes that each lie in another cache line, from far less memory."""
     src = np.lib.stride_tricks.as_strided(np.zeros(2 * MiB, "u1"), (2**15, 2**14), (32, 64))

@@ -133,17 +133,13 @@ def test_comparing_with_values_is_refused_instead_of_being_false(other):
     assert buffer != buffer[:]
 
 
-@pytest.mark.parametrize("threads", [2, 8])
+@pytest.mark.parametrize("threads", [2, 8], indirect=True)
 @pytest.mark.parametrize("axes", [(0, 1), (1, 0)], ids=["in order", "transposed"])
 def test_a_download_into_memory_that_has_no_pages_yet(axes, threads):
     values = random_array((3, 5_000_011), "u4")
     source = gb.from_numpy(values.transpose(axes)).transpose(axes)
     untouched = np.frombuffer(mmap.mmap(-1, values.nbytes + 8, mmap.MAP_PRIVATE), "u4")
     untouched[0] = untouched[-1] = 7
-    gb.configure(threads=threads)
-    try:
-        source.to_numpy(untouched[1:-1].reshape(values.shape))
-    finally:
-        gb.configure(threads=None)
+    source.to_numpy(untouched[1:-1].reshape(values.shape))
     assert_identical(untouched[1:-1], values.ravel())
     assert untouched[0] == untouched[-1] == 7

@@ -125,8 +125,13 @@ static void move_blocks(const mover *how, const gb_lines *line) {
     }
 }
 
+// Whether each item is long enough to be a run of its own.
+static bool moves_runs(const mover *how) {
+    return !how->converts && how->dst_size >= MIN_STREAMED_BYTES;
+}
+
 static void move_lines(const mover *how, const gb_lines *lines) {
-    const bool in_runs = !how->converts && how->dst_size >= MIN_STREAMED_BYTES;
+    const bool in_runs = moves_runs(how);
     const bool is_short = lines->count * how->dst_size < MIN_STREAMED_BYTES;
     const bool streams =
         how->store != GB_IN_OWN_CACHE && lines->dst_stride == how->dst_size && !is_short;
@@ -187,12 +192,9 @@ static void choose_plane(gb_axis *axes, int ndim) {
             exchange(&axes[1], &axes[i]);
         }
     }
-    if (axes[0].extent < SHORT_LINE && axes[1].extent > axes[0].extent) {
-        exchange(&axes[0], &axes[1]);
-    }
     // Each line costs as much as a dozen items. What a thread moves at once fits its cache, so any
     // order will do.
-    for (int i = 2; i < ndim && axes[0].extent < SHORT_LINE; i++) {
+    for (int i = 1; i < ndim && axes[0].extent < SHORT_LINE; i++) {
         if (axes[i].extent > axes[0].extent) {
             exchange(&axes[0], &axes[i]);
         }
@@ -201,7 +203,7 @@ static void choose_plane(gb_axis *axes, int ndim) {
 
 // Whether the lines along `x` would be written in runs that can leave the core's cache whole.
 static bool writes_long_runs(const mover *how, const gb_axis *x, uintptr_t dst) {
-    if (!how->converts && how->dst_size >= MIN_STREAMED_BYTES) {
+    if (moves_runs(how)) {
         return how->dst_size >= LONG_RUN_BYTES || (how->dst_size | dst) % GB_CACHE_LINE == 0;
     }
     return x->stride[GB_DST] == how->dst_size && x->extent * how->dst_size >= LONG_RUN_BYTES;

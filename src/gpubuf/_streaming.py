@@ -92,8 +92,7 @@ def _boxes(buffer: Buffer, most_bytes: int) -> Iterator[Buffer]:
 
 def _allocate_rooms(count: int, nbytes: int, destination: Buffer) -> Buffer:
     """Host memory with a row for each chunk."""
-    on_gpu = destination.device != "cpu" and destination.kind in ("device", "managed")
-    if on_gpu:
+    if destination.device != "cpu" and destination.kind in ("device", "managed"):
         with suppress(OutOfMemoryError):  # Staging does not count towards `pinned_limit`.
             return empty((count, nbytes), np.uint8, kind="pinned", device=destination.device)
     return empty((count, nbytes), np.uint8, kind="host")

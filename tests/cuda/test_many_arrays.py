@@ -9,17 +9,19 @@ from support import assert_identical, random_array
 
 import gpubuf as gb
 
-pytestmark = pytest.mark.backends("fake", "gpu")
+pytestmark = [
+    pytest.mark.backends("fake", "gpu"),
+    pytest.mark.parametrize(
+        "threads", [1, 8], ids=["asking first", "asking meanwhile"], indirect=True
+    ),
+]
 
 COUNT, LENGTH = 300, 256
 
 
-@pytest.fixture(autouse=True, params=[1, 8], ids=["asking first", "asking meanwhile"])
-def threads(request):
-    gb.configure(threads=request.param)
+@pytest.fixture(autouse=True)
+def without_pins(threads):
     gb.synchronize()  # Undoes the pins of earlier tests.
-    yield
-    gb.configure(threads=None)
 
 
 def into_separate_buffers(arrays, stream):
