@@ -11,27 +11,26 @@
 static gb_status ask_driver(gb_foreign *self, gb_reach reach) {
     gb_allocation *allocation = &self->allocation;
     const gb_range range = allocation->block;
-    gb_pointer_info info;
-    bool whole = false;
-    GB_TRY(gb_inspect(range, &info, &whole));
-    const bool on_host = !info.device || info.heap == GB_HEAP_PINNED;
-    if (!whole && (reach == GB_GPU_CAN_REACH || !on_host)) {
+    gb_inspection found;
+    GB_TRY(gb_inspect(range, &found));
+    const gb_pointer_info *info = &found.info;
+    const bool on_host = !info->device || info->heap == GB_HEAP_PINNED;
+    if (!found.whole && (reach == GB_GPU_CAN_REACH || !on_host)) {
         return GB_FAIL(GB_BAD_VALUE,
                        "the driver does not know %sthe %" PRId64 " bytes at %#" PRIxPTR
                        " as memory that a GPU can reach",
-                       info.device ? "all of " : "", range.size, range.start);
+                       info->device ? "all of " : "", range.size, range.start);
     }
-    if (!whole) {
+    if (!found.whole) {
         return GB_OK;
     }
-    allocation->block.start = info.host_address;
-    // Memory in a pin that was released is about to be pageable again.
-    if (on_host && !(self->pin = gb_pin_covering(allocation->block)) &&
-        gb_pin_meeting(allocation->block)) {
+    allocation->block.start = info->host_address;
+    // Memory in a pin that cannot be held may be pageable again at any moment.
+    if (found.in_pin && !(self->pin = gb_pin_covering(allocation->block))) {
         return GB_OK;
     }
-    allocation->device = info.device;
-    allocation->heap = info.heap;
+    allocation->device = info->device;
+    allocation->heap = info->heap;
     return gb_block_find_kernel_offset(allocation);
 }
 

@@ -9,7 +9,8 @@ typedef struct gb_foreign {
     // Gives the memory back to its owner, and frees this struct. It is called on any thread.
     void (*let_go)(struct gb_foreign *);
     gb_allocation *pin; // that it lies in, or NULL
-                        // Its address has gone on to code whose work the owner knows nothing of.
+
+    // Its address has gone on to code whose work the owner knows nothing of.
     atomic_bool lent;
     // The stream that its owner works in, if it has said so; otherwise the device is NULL.
     gb_queue home;

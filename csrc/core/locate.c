@@ -13,7 +13,7 @@ bool gb_may_be_locked(const gb_allocation *allocation) {
     return allocation->heap == GB_HEAP_HOST && allocation != &gb_ordinary_memory && gb_any_pins();
 }
 
-gb_status gb_inspect(gb_range range, gb_pointer_info *out_info, bool *out_whole) {
+static gb_status ask_driver(gb_range range, gb_pointer_info *out_info, bool *out_whole) {
     *out_whole = false;
     GB_TRY(gb_gpu_inspect(range.start, out_info));
     const gb_pointer_info first = *out_info;
@@ -37,6 +37,19 @@ gb_status gb_inspect(gb_range range, gb_pointer_info *out_info, bool *out_whole)
     return GB_OK;
 }
 
+gb_status gb_inspect(gb_range range, gb_inspection *out) {
+    for (;;) {
+        const long departures = gb_pin_departures();
+        GB_TRY(ask_driver(range, &out->info, &out->whole));
+        const bool locked = out->whole && out->info.heap == GB_HEAP_PINNED;
+        out->in_pin = locked && gb_pin_meeting((gb_range){out->info.host_address, range.size});
+        // Otherwise the driver may have seen a pin that has gone since.
+        if (!locked || out->in_pin || gb_pin_departures() == departures) {
+            return GB_OK;
+        }
+    }
+}
+
 static gb_place place_in(gb_heap heap, const gb_device *device) {
     if (heap == GB_HEAP_HOST) {
         return (gb_place){GB_PAGEABLE, NULL};
@@ -51,10 +64,10 @@ static gb_status locate_outside(gb_range range, gb_place *out) {
     if (out->gpu || range.size == 0) {
         return GB_OK;
     }
-    gb_pointer_info info;
-    bool whole = false;
-    GB_TRY(gb_inspect(range, &info, &whole));
-    *out = whole ? place_in(info.heap, info.device) : (gb_place){GB_PAGEABLE, info.device};
+    gb_inspection found;
+    GB_TRY(gb_inspect(range, &found));
+    *out = place_in(found.whole && !found.in_pin ? found.info.heap : GB_HEAP_HOST, NULL);
+    out->gpu = found.info.device;
     return GB_OK;
 }
 

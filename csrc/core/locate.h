@@ -14,6 +14,11 @@ bool gb_may_be_locked(const gb_allocation *allocation);
 // `out_users` are the GPUs on which code other than gpubuf's may be touching the range.
 gb_status gb_locate(const gb_allocation *, gb_range, gb_place *out_place, gb_gpu_set *out_users);
 
-// Asks the driver about a range that is not empty. `out_info` is about its first byte, or if the
-// driver only knows the last, about that. `out_whole` says whether one transfer can cover it all.
-gb_status gb_inspect(gb_range, gb_pointer_info *out_info, bool *out_whole);
+typedef struct {
+    gb_pointer_info info; // about the first byte, or if the driver only knows the last, about that
+    bool whole;           // one transfer can cover it all
+    bool in_pin;          // it is whole only for as long as a pin of gpubuf's lasts
+} gb_inspection;
+
+// Asks the driver about a range that is not empty.
+gb_status gb_inspect(gb_range, gb_inspection *out);

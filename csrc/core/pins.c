@@ -18,12 +18,17 @@ typedef struct {
 
 // A forked child has no pins, and takes neither lock.
 static pthread_mutex_t pinning_lock = PTHREAD_MUTEX_INITIALIZER; // so that racing callers share
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for the index; never held for long
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for the next two; never held for long
 static gb_range_index pins;                              // no two of them meet
-static atomic_long count;
+static const pin *arriving;           // not yet in the index, though the driver may know it
+static atomic_long count, departures; // `arriving` counts too
 
 bool gb_any_pins(void) {
     return count > 0 && gb_cuda_is_running();
+}
+
+long gb_pin_departures(void) {
+    return departures;
 }
 
 static pin *first_meeting(gb_range range) {
@@ -61,10 +66,37 @@ const gb_device *gb_pin_meeting(gb_range range) {
         return NULL;
     }
     pthread_mutex_lock(&lock);
-    const pin *found = first_meeting(range);
+    const pin *found =
+        arriving && gb_ranges_meet(arriving->entry.range, range) ? arriving : first_meeting(range);
     const gb_device *device = found ? found->allocation.device : NULL;
     pthread_mutex_unlock(&lock);
     return device;
+}
+
+static void announce(const pin *fresh) {
+    pthread_mutex_lock(&lock);
+    arriving = fresh;
+    count++;
+    pthread_mutex_unlock(&lock);
+}
+
+static void admit(pin *fresh) {
+    pthread_mutex_lock(&lock);
+    arriving = NULL;
+    gb_index_insert(&pins, &fresh->entry);
+    pthread_mutex_unlock(&lock);
+}
+
+static void dismiss(pin *self) {
+    pthread_mutex_lock(&lock);
+    if (self == arriving) {
+        arriving = NULL;
+    } else {
+        gb_index_remove(&pins, &self->entry);
+    }
+    departures++; // first, since whoever finds the count at 0 takes no lock
+    count--;
+    pthread_mutex_unlock(&lock);
 }
 
 static gb_status lock_pages(gb_allocation *fresh, bool read_only) {
@@ -98,16 +130,15 @@ static gb_status share_or_create(gb_allocation *memory, gb_range range, bool rea
                        .exposed = true},
         .entry.range = range,
     };
+    announce(fresh);
     const gb_status status = lock_pages(&fresh->allocation, read_only);
     if (status != GB_OK) {
+        dismiss(fresh);
         free(fresh);
         return status;
     }
     fresh->memory = gb_allocation_retain(memory);
-    pthread_mutex_lock(&lock);
-    gb_index_insert(&pins, &fresh->entry);
-    count++;
-    pthread_mutex_unlock(&lock);
+    admit(fresh);
     *out = &fresh->allocation;
     return GB_OK;
 }
@@ -148,10 +179,7 @@ gb_status gb_pin_undo(gb_allocation *allocation) {
     pin *self = (pin *)allocation;
     pthread_mutex_lock(&pinning_lock);
     const gb_status status = gb_gpu_unlock_pages(allocation->device, allocation->block);
-    pthread_mutex_lock(&lock);
-    gb_index_remove(&pins, &self->entry);
-    count--;
-    pthread_mutex_unlock(&lock);
+    dismiss(self);
     pthread_mutex_unlock(&pinning_lock);
     // As in gb_block_destroy, pages that are still locked must stay.
     if (status == GB_OK) {

@@ -16,5 +16,9 @@ bool gb_any_pins(void);
 // A new reference to the pin that covers the range and has not been released, or NULL.
 gb_allocation *gb_pin_covering(gb_range);
 
-// The GPU of a pin, released or not, that meets the range, or NULL.
+// The GPU of a pin that meets the range, or NULL. A pin counts from before the driver locks its
+// pages until after it has unlocked them.
 const gb_device *gb_pin_meeting(gb_range);
+
+// How many pins have stopped counting there.
+long gb_pin_departures(void);

@@ -4,25 +4,34 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "backend/cuda_symbols.h"
 
-// The test names the other driver and the process that pauses, and raises `resumed` to `paused`.
+// The test names the process that pauses, and raises `resumed` to `paused`.
 // NOLINTBEGIN(misc-use-internal-linkage): it does so through ctypes
 atomic_int pausing_process, paused, resumed;
-const char *_Atomic driver_path, *_Atomic paused_in;
+const char *_Atomic paused_in;
 // NOLINTEND(misc-use-internal-linkage)
 
 int PyGILState_Check(void);
+void *PyEval_SaveThread(void);
+void PyEval_RestoreThread(void *thread);
 
-// Not with the GIL, without which the test cannot act.
+// The test needs the GIL to act. Its own thread, the main one, is never held.
 static void pause_in(const char *name) {
     static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
-    if (pausing_process != getpid() || PyGILState_Check()) {
+    if (pausing_process != getpid() || gettid() == getpid()) {
         return;
     }
+    const int has_gil = PyGILState_Check();
+    // Other threads run beside any question about a pointer, so letting them changes nothing.
+    if (has_gil && strcmp(name, "cuPointerGetAttributes") != 0) {
+        return;
+    }
+    void *thread = has_gil ? PyEval_SaveThread() : NULL;
     pthread_mutex_lock(&one_at_a_time);
     paused_in = name;
     paused++;
@@ -30,6 +39,9 @@ static void pause_in(const char *name) {
         usleep(100);
     }
     pthread_mutex_unlock(&one_at_a_time);
+    if (thread) {
+        PyEval_RestoreThread(thread);
+    }
 }
 
 // Every argument is an integer or a pointer, and no function has more than these.
@@ -58,7 +70,8 @@ static const struct {
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus) {
     PFN_cuGetProcAddress_v12000 look_up = NULL;
-    *(void **)&look_up = dlsym(dlopen(driver_path, RTLD_NOW), "cuGetProcAddress_v2");
+    const char *target = getenv("PAUSING_DRIVER_TARGET"); // NOLINT(concurrency-mt-unsafe)
+    *(void **)&look_up = dlsym(dlopen(target, RTLD_NOW), "cuGetProcAddress_v2");
     const CUresult result = look_up(symbol, pfn, cudaVersion, flags, symbolStatus);
     for (size_t n = 0; n < sizeof relays / sizeof *relays && result == CUDA_SUCCESS; n++) {
         if (strcmp(relays[n].name, symbol) == 0) {

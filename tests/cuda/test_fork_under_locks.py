@@ -1,19 +1,13 @@
 """A fork while another thread is inside each driver call in turn, with the locks that it holds."""
 
-import ctypes
-import os
-import subprocess
-import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
 from accesses import KINDS
-from fake_driver.build import PRODUCT_SOURCES, SONAME, build, cuda_include
 from forking import run_forked
+from pausing import pauses_in, pausing_environment
 from support import MiB, assert_identical
 
 import gpubuf as gb
@@ -23,16 +17,6 @@ pytestmark = pytest.mark.backends("fake")
 VALUES = np.arange(MiB // 2, dtype="i4").reshape(512, -1)
 # Some functions are called hundreds of times in each step, and most often from the same place.
 FORKS_PER_FUNCTION = 2
-
-
-@pytest.fixture(scope="module")
-def pausing_driver(tmp_path_factory):
-    """The folder of a libcuda.so.1 that is built from pausing_driver.c."""
-    folder = tmp_path_factory.mktemp("pausing_driver")
-    includes = ["-I", PRODUCT_SOURCES, "-isystem", cuda_include()]
-    source = Path(__file__).with_name("pausing_driver.c")
-    subprocess.run(["cc", "-shared", "-fPIC", *includes, source, "-o", folder / SONAME], check=True)
-    return folder
 
 
 def round_trip():
@@ -81,30 +65,9 @@ def works_or_names_fork():
     return True
 
 
-def pauses_in(step):
-    """Runs a step on another thread, and yields each function in which some thread is held."""
-    driver = ctypes.CDLL(SONAME)
-    process, paused, resumed = (
-        ctypes.c_int.in_dll(driver, name) for name in ("pausing_process", "paused", "resumed")
-    )
-    with ThreadPoolExecutor(1) as other:
-        process.value = os.getpid()
-        running = other.submit(step)
-        try:
-            while not running.done():
-                if paused.value > resumed.value:
-                    yield ctypes.c_char_p.in_dll(driver, "paused_in").value.decode()
-                    resumed.value += 1
-                time.sleep(0)
-        finally:
-            process.value = 0
-    running.result()
-
-
 def fork_at_each_pause():
     """Returns the names of the driver functions in which it forked."""
-    stand_in, names = os.fsencode(build()), set()
-    ctypes.c_char_p.in_dll(ctypes.CDLL(SONAME), "driver_path").value = stand_in
+    names = set()
     for step in STEPS:
         calls = Counter()
         with closing(pauses_in(step)) as pauses:
@@ -117,11 +80,11 @@ def fork_at_each_pause():
 
 
 @pytest.mark.parametrize("version", [12020, 12080])
-def test_the_child_works_or_names_fork(run_child, pausing_driver, version):
+def test_the_child_works_or_names_fork(run_child, version):
     child = run_child(
         "from test_fork_under_locks import *; print(*fork_at_each_pause())",
-        LD_LIBRARY_PATH=pausing_driver,
         FAKE_CUDA_VERSION=version,
+        **pausing_environment(),
     )
     assert set(child.stdout.split()) >= {
         *(
