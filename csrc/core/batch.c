@@ -14,6 +14,7 @@
 
 #define MAX_PART_BYTES (64 * GB_KIB)
 enum { MAX_BLOCKS_PER_PART = 16 };
+enum { WHOLE = -1 }; // as a tile: the copy just as it is
 
 typedef struct {
     int64_t copy, tile;
@@ -53,6 +54,10 @@ static bool repeats_src(const gb_loop *loop) {
 static gb_route batched_route(const gb_copy *copy, const gb_device **out_device) {
     const gb_loop *loop = &copy->loop;
     gb_route route = gb_plan_route(loop, copy->places, false);
+    if (route == GB_ROUTE_HOST) {
+        *out_device = NULL;
+        return gb_host_cost(loop) < GB_MAX_BRIEF ? route : GB_ROUTE_NOTHING;
+    }
     route = route == GB_ROUTE_FILL ? GB_ROUTE_UPLOAD : route;
     *out_device = copy->places[gb_other_side(host_side(route))].gpu;
     // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
@@ -148,9 +153,10 @@ static gb_status add_part(batch_run *run, int64_t copy, int64_t tile, const gb_l
 static gb_status add_parts_of(batch_run *run, int64_t copy) {
     const gb_loop *loop = &gb_copy_list_at(run->batch->copies, copy)->loop;
     const int64_t items = gb_loop_items(loop);
-    // Most are one short run, which has no order to find and nothing to cut.
-    if (gb_loop_run(loop) == items && items * wire_size(run, loop) <= MAX_PART_BYTES) {
-        return add_part(run, copy, 0, loop);
+    // Most are short, and have no order to find.
+    if (items * wire_size(run, loop) <= MAX_PART_BYTES &&
+        (run->order == GB_DST || gb_loop_run(loop) == items)) {
+        return add_part(run, copy, WHOLE, loop);
     }
     gb_loop whole;
     gb_tiling tiling;
@@ -184,10 +190,14 @@ static gb_status group_into_chunks(batch_run *run, int64_t *out_bytes) {
 static void staged_part(const batch_run *run, int64_t index, gb_side side, uintptr_t slot,
                         gb_loop *out) {
     const batch_part *part = &run->parts[index];
-    gb_loop whole;
-    gb_tiling tiling;
-    tile_copy(run, part->copy, &whole, &tiling);
-    gb_tiling_cut(&tiling, &whole, part->tile, out);
+    if (part->tile == WHOLE) {
+        gb_loop_copy(out, &gb_copy_list_at(run->batch->copies, part->copy)->loop);
+    } else {
+        gb_loop whole;
+        gb_tiling tiling;
+        tile_copy(run, part->copy, &whole, &tiling);
+        gb_tiling_cut(&tiling, &whole, part->tile, out);
+    }
     if (crosses_link(run)) {
         gb_loop_stage(out, side, slot + part->offset, gb_wire_type(out, run->host), false);
     }

@@ -6,12 +6,12 @@
 typedef struct {
     const gb_copy_list *copies; // located, and none of them empty
     int64_t begin, end;
-    gb_route route; // upload, download or device, unless there is only one copy
+    gb_route route; // upload, download, device or host, unless there is only one copy
     const gb_device *device;
 } gb_batch;
 
 // The copy at `begin`, and as many of those before `end` as could travel with it.
 gb_batch gb_batch_starting_at(const gb_copy_list *, int64_t begin, int64_t end);
 
-// Runs the copies in any order, and is complete on return.
+// Runs the copies, which are not of the host route, in any order. It is complete on return.
 gb_status gb_batch_run(const gb_batch *);

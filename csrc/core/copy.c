@@ -7,7 +7,6 @@
 #include "core/overlap.h"
 #include "core/paging.h"
 
-#define BRIEF_ITEMS (16 * GB_KIB)
 #define RELAY_BYTES (16 * GB_MIB)
 // What is handed to the copy engine cannot be interrupted, and this takes it some 20 to 80 ms.
 #define MAX_LINK_BYTES GB_GIB
@@ -26,19 +25,6 @@ gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocati
                        gb_shape_to_text(dst->ndim, dst->strides).text);
     }
     return GB_OK;
-}
-
-bool gb_copy_is_brief(const gb_copy *copy) {
-    for (int side = 0; side < 2; side++) {
-        const gb_allocation *allocation = copy->allocations[side];
-        const bool private_pinned = allocation && allocation->heap == GB_HEAP_PINNED &&
-                                    !allocation->exposed && !gb_gpus_are_lost();
-        if ((allocation && allocation->heap != GB_HEAP_HOST && !private_pinned) ||
-            gb_may_be_locked(allocation)) {
-            return false;
-        }
-    }
-    return gb_loop_items(&copy->loop) <= BRIEF_ITEMS;
 }
 
 gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {

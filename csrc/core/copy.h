@@ -15,13 +15,10 @@ typedef struct {
 gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocations[2],
                          gb_copy *out);
 
-// Whether, with nothing to wait for, it would end within microseconds and call no driver.
-bool gb_copy_is_brief(const gb_copy *);
-
 // Locates and executes a copy for which the caller has already waited.
 gb_status gb_copy_run_unordered(gb_copy *);
 
-// The following need a copy that is brief, or that a gb_claim has located.
+// The following need a copy that has been located.
 
 gb_status gb_copy_plan(const gb_copy *, gb_plan *out);
 

@@ -16,11 +16,20 @@ enum {
     BOUNCE_BYTES = 8192,
 };
 
+static int64_t widest_item(const gb_loop *loop) {
+    return gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
+}
+
+int64_t gb_host_cost(const gb_loop *loop) {
+    const int64_t bytes = gb_loop_items(loop) * widest_item(loop);
+    return GB_BYTES_PER_START + bytes + gb_loop_steps(loop) * GB_BYTES_PER_STEP;
+}
+
 typedef struct {
     const gb_line_functions *functions;
     gb_type to, from;
     int64_t dst_size, src_size; // of an item
-    int64_t block;              // items
+    int64_t block;              // items; unset in a plain move within the core's cache
     bool converts;
     gb_store store;
 } mover;
@@ -231,6 +240,10 @@ __attribute__((noinline)) static void move_through_buffer(const mover *how, cons
 void gb_host_move(const gb_loop *loop, gb_store store) {
     const bool converts = gb_loop_converts(loop);
     const int64_t run = converts ? 1 : gb_loop_run(loop);
+    if (!converts && loop->ndim == (run > 1) && store == GB_IN_OWN_CACHE) {
+        memcpy((void *)loop->address[GB_DST], (const void *)loop->address[GB_SRC], run);
+        return;
+    }
     mover how = {
         .functions = gb_host_lines(),
         .to = loop->type[GB_DST],
@@ -240,7 +253,7 @@ void gb_host_move(const gb_loop *loop, gb_store store) {
         .converts = converts,
         .store = store,
     };
-    how.block = block_items(&how);
+    how.block = converts || store != GB_IN_OWN_CACHE ? block_items(&how) : 0;
     gb_axis axes[GB_LOOP_AXES];
     axes[0] = axes[1] = (gb_axis){1, {how.dst_size, how.src_size}};
     const int ndim = loop->ndim - (run > 1);
@@ -288,14 +301,15 @@ static void move_piece(void *context, int64_t index) {
 }
 
 gb_status gb_host_copy(const gb_loop *loop) {
-    const int64_t itemsize = gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
+    const int64_t itemsize = widest_item(loop);
     const int64_t bytes = gb_loop_items(loop) * itemsize;
-    if (bytes <= GB_MAX_PIECE) {
+    const int helpers = gb_host_cost(loop) < GB_MAX_BRIEF ? 0 : gb_request_helpers(bytes);
+    if (helpers == 0) {
         gb_host_move(loop, GB_IN_OWN_CACHE);
         return GB_OK;
     }
     shared_copy copy = {.loop = loop,
                         .store = bytes >= GB_STREAM_RESULTS_FROM ? GB_IN_MEMORY : GB_IN_OWN_CACHE};
     gb_tiling_create(loop, GB_SRC, gb_piece_bytes(bytes) / itemsize, false, &copy.pieces);
-    return gb_parallel_for(copy.pieces.count, gb_request_helpers(bytes), move_piece, &copy);
+    return gb_parallel_for(copy.pieces.count, helpers, move_piece, &copy);
 }

@@ -4,6 +4,9 @@
 #include "core/host_lines.h"
 #include "core/loop.h"
 
+// About how long it takes, as the bytes of a plain copy.
+int64_t gb_host_cost(const gb_loop *);
+
 // On this thread. The loop is arranged for dst.
 void gb_host_move(const gb_loop *, gb_store);
 

@@ -12,9 +12,7 @@ static gb_progress ask_some(void *context) {
     const int64_t end = gb_min(first + QUESTIONS_PER_STEP, self->count);
     for (int64_t index = first; index < end; index++) {
         const gb_range range = {self->addresses[index] + self->around.start, self->around.size};
-        gb_place place;
-        gb_gpu_set users = 0;
-        if (gb_locate(NULL, range, &place, &users) != GB_OK || users != 0) {
+        if (!gb_no_gpu_knows(range)) {
             self->refuted = true;
         }
     }

@@ -71,6 +71,11 @@ static gb_status locate_outside(gb_range range, gb_place *out) {
     return GB_OK;
 }
 
+bool gb_no_gpu_knows(gb_range range) {
+    gb_place place;
+    return locate_outside(range, &place) == GB_OK && !place.gpu;
+}
+
 gb_status gb_locate(const gb_allocation *allocation, gb_range range, gb_place *out_place,
                     gb_gpu_set *out_users) {
     if (gb_may_be_locked(allocation)) {

@@ -11,6 +11,9 @@ extern gb_allocation gb_ordinary_memory;
 // outside that the host can reach.
 bool gb_may_be_locked(const gb_allocation *allocation);
 
+// For host memory that may be. A question that fails counts as a no.
+bool gb_no_gpu_knows(gb_range);
+
 // `out_users` are the GPUs on which code other than gpubuf's may be touching the range.
 gb_status gb_locate(const gb_allocation *, gb_range, gb_place *out_place, gb_gpu_set *out_users);
 

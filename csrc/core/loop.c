@@ -20,6 +20,20 @@ static gb_status refuse_shapes(const gb_layout *dst, const gb_layout *src) {
                    gb_shape_to_text(dst->ndim, dst->shape).text);
 }
 
+static bool continues(const gb_axis *inner, const gb_axis *outer) {
+    return outer->stride[GB_DST] == inner->stride[GB_DST] * inner->extent &&
+           outer->stride[GB_SRC] == inner->stride[GB_SRC] * inner->extent;
+}
+
+// Adds a slower axis, or lengthens the last one if it goes on where that ends.
+GB_INLINE void append(gb_loop *loop, gb_axis axis) {
+    if (loop->ndim > 0 && continues(&loop->axes[loop->ndim - 1], &axis)) {
+        loop->axes[loop->ndim - 1].extent *= axis.extent;
+    } else {
+        loop->axes[loop->ndim++] = axis;
+    }
+}
+
 gb_status gb_loop_create(const gb_array *dst, const gb_array *src, gb_loop *out) {
     const gb_layout *to = &dst->layout;
     const gb_layout *from = &src->layout;
@@ -41,7 +55,7 @@ gb_status gb_loop_create(const gb_array *dst, const gb_array *src, gb_loop *out)
         if (extent != 1) {
             const int64_t dst_stride = to->strides[to->ndim - rank];
             const int64_t src_stride = src_extent == 1 ? 0 : from->strides[from->ndim - rank];
-            out->axes[out->ndim++] = (gb_axis){extent, {dst_stride, src_stride}};
+            append(out, (gb_axis){extent, {dst_stride, src_stride}});
         }
     }
     if (gb_loop_items(out) == 0) {
@@ -63,11 +77,6 @@ static void flip(gb_loop *loop, gb_axis *axis) {
         loop->address[side] += (axis->extent - 1) * axis->stride[side];
         axis->stride[side] = -axis->stride[side];
     }
-}
-
-static bool continues(const gb_axis *inner, const gb_axis *outer) {
-    return outer->stride[GB_DST] == inner->stride[GB_DST] * inner->extent &&
-           outer->stride[GB_SRC] == inner->stride[GB_SRC] * inner->extent;
 }
 
 void gb_loop_sort(gb_loop *loop, gb_side side) {
@@ -95,11 +104,7 @@ void gb_loop_sort(gb_loop *loop, gb_side side) {
     }
     loop->ndim = 0;
     for (int next = 0; next < sorted; next++) {
-        if (loop->ndim > 0 && continues(&loop->axes[loop->ndim - 1], &loop->axes[next])) {
-            loop->axes[loop->ndim - 1].extent *= loop->axes[next].extent;
-        } else {
-            loop->axes[loop->ndim++] = loop->axes[next];
-        }
+        append(loop, loop->axes[next]);
     }
 }
 

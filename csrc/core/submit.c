@@ -2,7 +2,10 @@
 
 #include "core/copy_many.h"
 #include "core/gpu_copy.h"
+#include "core/host_copy.h"
 #include "core/interruption.h"
+#include "core/locate.h"
+#include "core/overlap.h"
 #include "core/tuning.h"
 
 enum { FEW_COPIES = 8 }; // more are faster in a batch than with a launch each
@@ -101,6 +104,37 @@ gb_status gb_submit(const gb_copy_list *list, int64_t begin, int64_t end, const 
     GB_SCOPED(gb_work_drop) gb_work *queued = NULL;
     GB_TRY(claim_all(&all, &claim));
     return queue_or_run(&all, order, &claim, false, &queued);
+}
+
+// Whether other code could have a GPU touch it is left to is_unknown_to_gpus.
+static bool is_on_host(const gb_allocation *allocation) {
+    return !allocation || allocation->heap == GB_HEAP_HOST ||
+           (allocation->heap == GB_HEAP_PINNED && !allocation->exposed && !gb_gpus_are_lost());
+}
+
+static bool is_unknown_to_gpus(const gb_copy *copy, gb_side side) {
+    return !gb_may_be_locked(copy->allocations[side]) ||
+           gb_no_gpu_knows(gb_loop_span(&copy->loop, side));
+}
+
+bool gb_try_at_once(const gb_copy_list *list, int64_t begin, int64_t end, const gb_order *order) {
+    if (gb_order_may_wait(order)) {
+        return false;
+    }
+    int64_t cost = 0;
+    for (int64_t index = begin; index < end; index++) {
+        const gb_copy *copy = gb_copy_list_at(list, index);
+        const gb_loop *loop = &copy->loop;
+        if (!is_on_host(copy->allocations[GB_DST]) || !is_on_host(copy->allocations[GB_SRC]) ||
+            (cost += gb_host_cost(loop)) >= GB_MAX_BRIEF || !is_unknown_to_gpus(copy, GB_DST) ||
+            !is_unknown_to_gpus(copy, GB_SRC) || gb_sides_overlap(loop, GB_DST, loop, GB_SRC)) {
+            return false;
+        }
+    }
+    for (int64_t index = begin; index < end; index++) {
+        gb_host_move(&gb_copy_list_at(list, index)->loop, GB_IN_OWN_CACHE);
+    }
+    return true;
 }
 
 static gb_status run_task(void *copy, gb_status so_far) {

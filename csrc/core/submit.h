@@ -8,5 +8,9 @@
 // Only copies that stay on the GPU of the order's stream can still be pending on return.
 gb_status gb_submit(const gb_copy_list *, int64_t begin, int64_t end, const gb_order *);
 
+// Does the same if the copies are brief, are all on the host and have nothing to wait for, and says
+// whether it did. It never blocks.
+bool gb_try_at_once(const gb_copy_list *, int64_t begin, int64_t end, const gb_order *);
+
 // Both of the copy's allocations must be set, since they keep its memory.
 gb_status gb_submit_async(gb_copy *, const gb_order *, gb_work **out);

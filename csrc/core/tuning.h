@@ -20,6 +20,11 @@
 // The link is slow to write what is still in a core's cache, so a plain download that goes round
 // the ring is fastest with so few threads that their caches hold well under all of it.
 #define GB_MAX_PLAIN_DOWNLOAD_THREADS 10
+// A copy on the host that costs less than this is brief: it is over before another thread could
+// help, or take over the GIL. Its start, and each step of its loop, cost as much as so many bytes.
+#define GB_MAX_BRIEF (256 * GB_KIB)
+#define GB_BYTES_PER_START GB_KIB
+#define GB_BYTES_PER_STEP 8
 // How long an idle worker stays awake for the next call.
 #define GB_WORKER_SPIN_NS 300000
 // A smaller job than this does not repay waking them, unless it follows another this soon.

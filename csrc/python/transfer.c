@@ -88,12 +88,16 @@ int gb_transfer_prepare(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_ds
     return warn_of_lost_imaginary_part() < 0 ? -1 : prepare_silently(dst, src, casting, state, out);
 }
 
+int gb_transfer_submit(const gb_copy_list *list, int64_t begin, int64_t end,
+                       const gb_order *order) {
+    return gb_try_at_once(list, begin, end, order)
+               ? 0
+               : GB_WITHOUT_GIL(gb_submit(list, begin, end, order));
+}
+
 int gb_transfer_run(gb_copy *copy, const gb_order *order) {
-    if (gb_copy_is_brief(copy) && !gb_order_may_wait(order)) {
-        return gb_py_check(gb_copy_execute(copy));
-    }
     const gb_copy_list list = gb_copy_list_of(copy);
-    return GB_WITHOUT_GIL(gb_submit(&list, 0, list.count, order));
+    return gb_transfer_submit(&list, 0, list.count, order);
 }
 
 int gb_transfer(PyObject *dst, PyObject *src, NPY_CASTING casting, gb_dst_state state,

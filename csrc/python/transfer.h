@@ -3,7 +3,7 @@
 
 #include "python/operand.h"
 
-#include "core/copy.h"
+#include "core/copy_list.h"
 
 typedef enum {
     GB_EXISTING_DST,
@@ -24,6 +24,8 @@ PyObject *gb_transfer_async(PyObject *dst, PyObject *src, NPY_CASTING, const gb_
 // The core's form of a copy between two descriptions, and running that.
 int gb_transfer_create(const gb_operand *dst, const gb_operand *src, gb_copy *out);
 int gb_transfer_run(gb_copy *, const gb_order *);
+// gb_submit, with the GIL released unless that would take longer than the copies.
+int gb_transfer_submit(const gb_copy_list *, int64_t begin, int64_t end, const gb_order *);
 
 // numpy_transfer.c: conversions that the core does not know, and records with gaps to step over.
 int gb_transfer_with_numpy(PyObject *dst, PyObject *src, const gb_order *);

@@ -1,7 +1,5 @@
 #include "python/transfer_list.h"
 
-#include "core/submit.h"
-
 int gb_transfer_list_start(gb_transfer_list *list, int64_t transfers) {
     if (!(list->held = PyMem_New(gb_held_operand, 2 * transfers))) {
         PyErr_NoMemory();
@@ -80,13 +78,13 @@ int gb_transfer_list_run(const gb_transfer_list *list, const gb_order *order) {
         PyObject *dst = NULL;
         PyObject *src = NULL;
         if (!PyArg_ParseTuple(PyList_GetItem(list->for_numpy, index), "nOO", &before, &dst, &src) ||
-            GB_WITHOUT_GIL(gb_submit(&list->copies, done, before, order)) < 0 ||
+            gb_transfer_submit(&list->copies, done, before, order) < 0 ||
             gb_transfer_with_numpy(dst, src, order) < 0) {
             return -1;
         }
         done = before;
     }
-    return GB_WITHOUT_GIL(gb_submit(&list->copies, done, list->copies.count, order));
+    return gb_transfer_submit(&list->copies, done, list->copies.count, order);
 }
 
 void gb_transfer_list_clear(gb_transfer_list *list) {

@@ -3,8 +3,6 @@
 
 #include "python/transfer.h"
 
-#include "core/copy_list.h"
-
 // An operand, and the memory that it had when a copy was made out for it.
 typedef struct {
     PyObject *operand;
