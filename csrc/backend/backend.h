@@ -86,6 +86,8 @@ GB_INLINE bool gb_is_gpu(const gb_device *device) {
 
 // Starts the driver at the first call. No driver, or no visible GPU, is a count of 0.
 gb_status gb_gpu_count(int *out_count);
+// Whether that first call is over.
+bool gb_driver_was_tried(void);
 // The following need a successful gb_gpu_count.
 const gb_device *gb_gpu(int ordinal);
 // The ordinal of this thread's current context, or 0 without one.

@@ -197,6 +197,10 @@ gb_status gb_gpu_count(int *out_count) {
     return start_status == GB_OK ? GB_OK : GB_FAIL(GB_DEVICE_FAILED, "%s", summary);
 }
 
+bool gb_driver_was_tried(void) {
+    return start_tried;
+}
+
 const gb_device *gb_gpu(int ordinal) {
     return &gpus[ordinal].device;
 }

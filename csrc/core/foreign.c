@@ -31,7 +31,7 @@ static gb_status ask_driver(gb_foreign *self, gb_reach reach) {
     }
     allocation->device = info->device;
     allocation->heap = info->heap;
-    return gb_block_find_kernel_offset(allocation);
+    return GB_OK;
 }
 
 gb_allocation *gb_foreign_start(gb_foreign *self, void (*let_go)(gb_foreign *)) {
@@ -71,7 +71,18 @@ gb_status gb_foreign_identify(gb_foreign *self, gb_array *array, gb_reach reach,
     GB_TRY(reach == GB_GPU_CAN_REACH ? gb_device_by_ordinal(0, &gpu) : GB_OK);
     GB_TRY(gb_cuda_is_running() ? ask_driver(self, reach) : GB_OK);
     array->address += self->allocation.block.start - span.start;
-    return gb_is_gpu(self->allocation.device) ? gb_aside_keep_up() : GB_OK;
+    return GB_OK;
+}
+
+bool gb_foreign_is_ready(const gb_foreign *self) {
+    const gb_allocation *allocation = &self->allocation;
+    return !gb_is_gpu(allocation->device) ||
+           (allocation->heap != GB_HEAP_PINNED && !gb_aside_is_due());
+}
+
+gb_status gb_foreign_make_ready(gb_foreign *self) {
+    GB_TRY(gb_block_find_kernel_offset(&self->allocation));
+    return gb_aside_keep_up();
 }
 
 gb_kind gb_foreign_kind(const gb_foreign *self, gb_reach reach) {

@@ -74,10 +74,17 @@ PyObject *gb_py_named_tuple(PyTypeObject *type, int count, PyObject *const *valu
     return tuple;
 }
 
+// Given a default, getattr spares itself the exception, which costs more than a small import.
 int gb_py_find_attribute(PyObject *object, PyObject *name, PyObject **out) {
-    *out = name ? PyObject_GetAttr(object, name) : NULL;
-    if (!*out && PyErr_ExceptionMatches(PyExc_AttributeError)) {
-        PyErr_Clear();
+    static PyObject *getattr;
+    *out = NULL;
+    if (!name || (!getattr && !(getattr = gb_py_import("builtins", "getattr")))) {
+        return -1;
+    }
+    PyObject *missing = getattr; // no protocol's attribute is that
+    *out = PyObject_CallFunctionObjArgs(getattr, object, name, missing, NULL);
+    if (*out == missing) {
+        Py_CLEAR(*out);
         return 0;
     }
     return *out ? 1 : -1;

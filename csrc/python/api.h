@@ -15,8 +15,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "common/prelude.h"
-#include "common/status.h"
+#include "backend/backend.h"
 #include "core/interruption.h"
 
 _Static_assert(_Generic((npy_intp)0, int64_t: 1, default: 0),
@@ -87,6 +86,10 @@ bool gb_py_signal_raises(void *thread);
         PyEval_RestoreThread(thread);                      \
         gb_py_check(outcome);                              \
     })
+
+// The same for a call that only takes long if it has to start the driver. Another thread would take
+// longer to hand the GIL back than such a call takes.
+#define GB_BRIEFLY(call) (gb_driver_was_tried() ? gb_py_check(call) : GB_WITHOUT_GIL(call))
 
 GB_INLINE void gb_py_drop(void *variable) {
     PyObject *object = NULL;

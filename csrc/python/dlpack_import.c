@@ -166,7 +166,7 @@ static int describe_device(gb_dl_device device, gb_description *out) {
     case GB_DL_CUDA:
     case GB_DL_CUDA_MANAGED:
         out->reach = GB_GPU_CAN_REACH;
-        return GB_WITHOUT_GIL(gb_device_by_ordinal(device.id, &out->device));
+        return GB_BRIEFLY(gb_device_by_ordinal(device.id, &out->device));
     default:
         PyErr_Format(
             PyExc_BufferError,

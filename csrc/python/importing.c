@@ -55,12 +55,13 @@ gb_buffer *gb_buffer_over(const gb_description *given, PyObject *owner) {
     memory->owner = Py_XNewRef(owner);
     buffer->allocation = gb_foreign_start(&memory->foreign, let_go);
     gb_array array = {given->address, gb_buffer_layout(buffer), GB_BYTES};
-    if (GB_WITHOUT_GIL(gb_foreign_identify(&memory->foreign, &array, given->reach, given->device)) <
-        0) {
+    gb_foreign *foreign = &memory->foreign;
+    if (GB_BRIEFLY(gb_foreign_identify(foreign, &array, given->reach, given->device)) < 0 ||
+        (!gb_foreign_is_ready(foreign) && GB_WITHOUT_GIL(gb_foreign_make_ready(foreign)) < 0)) {
         return NULL;
     }
     buffer->address = array.address;
-    buffer->kind = gb_foreign_kind(&memory->foreign, given->reach);
+    buffer->kind = gb_foreign_kind(foreign, given->reach);
     buffer->readonly = given->readonly;
     buffer->pitch_axis = GB_NO_AXIS;
     return (gb_buffer *)Py_NewRef((PyObject *)buffer);
