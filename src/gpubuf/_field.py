@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from gpubuf._core import _Placement, _Shape, _Stream
 
     _Layout: TypeAlias = Literal["planar", "interleaved"]
+    _Period: TypeAlias = tuple[slice, slice]
 
 Direction: TypeAlias = tuple[int, ...]
 
@@ -208,8 +209,12 @@ class _Storage:
 
     @cached_property
     def periodic_pairs(self) -> list[tuple[Buffer, Buffer]]:
-        periods = map(_periods, self.geometry.shape, self.geometry.ghost)
-        indices = (zip(*box, strict=True) for box in itertools.product(*periods))
+        shape, _, ghost, *_ = self.geometry
+        periods = [list(_periods(*axis)) for axis in zip(shape, ghost, strict=True)]
+        on_gpu = self.data.device != "cpu" and self.data.kind in ("device", "managed")
+        # A GPU moves any number of boxes at once, as long as none reads what another writes.
+        boxes = itertools.product(*periods) if on_gpu else _slabs(periods)
+        indices = (zip(*box, strict=True) for box in boxes)
         return [(self.data[dst], self.data[src]) for dst, src in indices if dst != src]
 
     def _by_direction(self, ranges: list[dict[int, slice]]) -> dict[Direction, Buffer]:
@@ -232,12 +237,20 @@ def _border_ranges(extent: int, ghost: int) -> dict[int, slice]:
     return {-1: slice(ghost, 2 * ghost), 0: slice(ghost, end), 1: slice(extent, end)}
 
 
-def _periods(extent: int, ghost: int) -> Iterator[tuple[slice, slice]]:
+def _periods(extent: int, ghost: int) -> Iterator[_Period]:
     """Cuts an axis into images of the interior, each with the range of it that it repeats."""
     length = extent + 2 * ghost
     for origin in range(-(-ghost % extent), length, extent):
         start, end = max(origin, 0), min(origin + extent, length)
         yield slice(start, end), slice(start - origin + ghost, end - origin + ghost)
+
+
+def _slabs(periods: list[list[_Period]]) -> Iterator[tuple[_Period, ...]]:
+    """The fewest boxes: each takes along the ghosts of the later axes, which are filled first."""
+    interior = [next(period for period in axis if period[0] == period[1]) for axis in periods]
+    for axis in reversed(range(len(periods))):
+        for period in periods[axis]:
+            yield (*interior[:axis], period)
 
 
 def _allocate(geometry: Geometry, placement: _Placement) -> tuple[Buffer, _Placement]:
