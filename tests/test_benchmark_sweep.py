@@ -4,6 +4,8 @@ import json
 import pickle
 import re
 import threading
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,6 +157,12 @@ def zeros_like(array, dtype=None, **placement):
     return gb.zeros(array.shape, dtype or array.dtype, **placement)
 
 
+def unrelated_sides(host, device):
+    return SimpleNamespace(
+        host=lambda _: nullcontext(np.asarray(host)), device=lambda _: nullcontext(device)
+    )
+
+
 @pytest.mark.parametrize(
     ("pattern", "owner", "name", "wrong"),
     [
@@ -164,7 +172,7 @@ def zeros_like(array, dtype=None, **placement):
         ("copy_many:", gb, "copy_many", lambda pairs, copy=gb.copy_many: copy([*pairs][:-1])),
         ("stack:", gb, "stack", lambda srcs, *a, stack=gb.stack, **k: stack(srcs[::-1], *a, **k)),
         ("Vector:", gb.Vector, "extend", lambda vector, _: vector.reset()),
-        ("Mirror:", gb._mirror, "copy", do_nothing),
+        ("Mirror:", gb._mirror, "MirrorSides", unrelated_sides),
         ("wrap_periodic", gb.Field, "wrap_periodic", do_nothing),
         ("Field: interior", gb, "copy", do_nothing),
         ("pickle:", pickle, "loads", lambda data, loads=pickle.loads: zeros_like(loads(data))),

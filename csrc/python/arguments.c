@@ -137,6 +137,11 @@ int gb_parse_choice(PyObject *object, const char *name, const char *const *choic
     return index;
 }
 
+int gb_parse_mode(PyObject *object) {
+    static const char *const modes[] = {[false] = "r", [true] = "rw"};
+    return gb_parse_choice(object, "mode", modes, GB_COUNT_OF(modes));
+}
+
 int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDIM]) {
     const bool tuple = PyTuple_CheckExact(object);
     if (!tuple && (!PySequence_Check(object) ||
@@ -205,7 +210,7 @@ const gb_device *gb_parse_device(PyObject *object) {
         // PyArg_Parse refuses embedded NUL characters.
         const char *name = NULL;
         const bool found = PyArg_Parse(object, "s", &name) &&
-                           GB_WITHOUT_GIL(gb_device_by_name(name, "device", &device)) == 0;
+                           GB_BRIEFLY(gb_device_by_name(name, "device", &device)) == 0;
         return found ? device : NULL;
     }
     if (!PyIndex_Check(object)) {
@@ -213,7 +218,7 @@ const gb_device *gb_parse_device(PyObject *object) {
         return NULL;
     }
     const bool found = gb_parse_integer(object, "device", &ordinal) == 0 &&
-                       GB_WITHOUT_GIL(gb_device_by_ordinal(ordinal, &device)) == 0;
+                       GB_BRIEFLY(gb_device_by_ordinal(ordinal, &device)) == 0;
     return found ? device : NULL;
 }
 

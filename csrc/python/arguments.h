@@ -36,6 +36,8 @@ int gb_parse_address(PyObject *, const char *name, uintptr_t *out);
 int gb_parse_pair(PyObject *, const char *name, int64_t out[2]);
 // Returns the index of the choice.
 int gb_parse_choice(PyObject *, const char *name, const char *const *choices, int count);
+// Returns whether it is "rw" rather than "r".
+int gb_parse_mode(PyObject *);
 // An integer, or a sequence of them. Returns how many.
 int gb_parse_integers(PyObject *, const char *name, int64_t out[GB_MAX_NDIM]);
 // A new list of an iterable's entries. Since that may be endless, a signal can interrupt this, and

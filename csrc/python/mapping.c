@@ -129,26 +129,22 @@ int gb_py_create_mapping_type(void) {
 }
 
 PyObject *gb_buffer_map(gb_buffer *self, GB_CALL_PARAMETERS) {
-    enum { READ, READ_WRITE };
-    static const char *const modes[] = {[READ] = "r", [READ_WRITE] = "rw"};
     static const gb_signature signature = {"map", {"mode"}, 0, 1, false};
     gb_arguments given;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
         return NULL;
     }
-    const int mode = given.named[0]
-                         ? gb_parse_choice(given.named[0], "mode", modes, GB_COUNT_OF(modes))
-                         : READ_WRITE;
-    if (mode < 0) {
+    const int writes = given.named[0] ? gb_parse_mode(given.named[0]) : true;
+    if (writes < 0) {
         return NULL;
     }
     GB_OWNED PyObject *buffer =
-        mode == READ_WRITE ? gb_as_destination((PyObject *)self, "the Buffer", &gb_default_order)
-                           : Py_NewRef((PyObject *)self);
+        writes ? gb_as_destination((PyObject *)self, "the Buffer", &gb_default_order)
+               : Py_NewRef((PyObject *)self);
     mapping *result = buffer ? (mapping *)PyType_GenericAlloc(mapping_type, 0) : NULL;
     if (result) {
         result->buffer = (gb_buffer *)Py_NewRef(buffer);
-        result->writes = mode == READ_WRITE;
+        result->writes = writes;
     }
     return (PyObject *)result;
 }

@@ -25,6 +25,8 @@ PyMODINIT_FUNC PyInit__core(void) {
         gb_py_add_accounting_types,
         gb_py_add_stream_types,
         gb_py_add_future_type,
+        gb_py_add_locks,
+        gb_py_add_mirror_types,
         gb_py_add_c_api,
         gb_py_report_unraisable_failures,
     };

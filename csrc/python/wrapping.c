@@ -139,19 +139,7 @@ static PyObject *pin(PyObject *module, GB_CALL_PARAMETERS) {
     return (PyObject *)view;
 }
 
-static PyObject *make_read_only(PyObject *module, PyObject *buffer) {
-    (void)module;
-    if (gb_require_buffer(buffer) < 0) {
-        return NULL;
-    }
-    ((gb_buffer *)buffer)->readonly = true;
-    return Py_NewRef(Py_None);
-}
-
 PyMethodDef gb_wrapping_functions[] = {
-    {"make_read_only", make_read_only, METH_O,
-     "make_read_only(buffer, /)\n--\n\nHave a Buffer, and the views taken of it from now on, "
-     "refuse writing."},
     {"wrap", GB_METHOD(wrap), GB_KEYWORDS,
      "wrap(obj, *, stream=None)\n--\n\nA Buffer that shares the memory of an array, and keeps that "
      "alive.\n\n"

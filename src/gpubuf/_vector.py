@@ -15,11 +15,11 @@ from gpubuf._core import (
     full,
     placement_of,
     synchronize,
+    vector_lock,
     wait_to_access,
     wrap,
     zeros,
 )
-from gpubuf._locking import Locking, changes
 from gpubuf._pickling import PickledByValue
 from gpubuf._shapes import as_tuple
 
@@ -32,16 +32,18 @@ if TYPE_CHECKING:
     from gpubuf._core import _Foreign, _Placement, _Shape, _Source
 
 _SEQUENCES = (list, tuple, range)
-_ARRAYS = (Buffer, np.ndarray)
+_ARRAYS = (np.ndarray, Buffer)
 
 
-class Vector(Locking, PickledByValue):
+class Vector(PickledByValue):
     """Zeroed room for `capacity` items of `item_shape`, of which the first `count` are in use.
 
     See `empty` for the placement. Its `stream` orders only the first zeroing.
     """
 
-    _own_attributes = frozenset({"_storage", "_placement", "_count", "_lock", "_is_changing"})
+    _own_attributes = frozenset(
+        {"_storage", "_placement", "_item_shape", "_count", "_reading", "_changing"}
+    )
 
     def __init__(
         self,
@@ -53,13 +55,14 @@ class Vector(Locking, PickledByValue):
     ) -> None:
         # Never handed out itself, so that every outside holder shows in its reference count.
         self._storage = zeros((capacity, *as_tuple(item_shape)), dtype, **placement)
+        self._item_shape = self._storage.shape[1:]
         # By the time of a growth, the default device may have changed, and so may the pitch.
         self._placement = placement_of(self._storage)
         if placement.get("pitch") is None:
             self._placement.update({"pitch": None, "pitched": bool(placement.get("pitched"))})
         # The count stays on the host, where it is free to read, until someone asks for `counter`.
         self._count: int | Buffer = 0
-        super().__init__()
+        self._reading, self._changing = vector_lock()
 
     @property
     def capacity(self) -> int:
@@ -74,12 +77,12 @@ class Vector(Locking, PickledByValue):
     @property
     def item_shape(self) -> tuple[int, ...]:
         """The shape of one item."""
-        return self._storage.shape[1:]
+        return self._item_shape
 
     @property
     def count(self) -> int:
         """The number of items in use. Raises ValueError if a kernel pushed it past the capacity."""
-        with self._lock:
+        with self._reading:
             count = int(self._count)
             if count > self.capacity:
                 raise ValueError(
@@ -89,17 +92,17 @@ class Vector(Locking, PickledByValue):
             return count
 
     @count.setter
-    @changes
     def count(self, count: SupportsIndex) -> None:
         count = operator.index(count)
-        if not 0 <= count <= self.capacity:
-            raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
-        self._store_count(count)
+        with self._changing:
+            if not 0 <= count <= self.capacity:
+                raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
+            self._store_count(count)
 
     @property
     def counter(self) -> Buffer:
         """The count as a 0-d uint64 Buffer, which kernels may change. It never moves."""
-        with self._lock:
+        with self._reading:
             if not isinstance(self._count, Buffer):
                 like = self._storage
                 self._count = full(
@@ -110,49 +113,61 @@ class Vector(Locking, PickledByValue):
     @property
     def data(self) -> Buffer:
         """A view of the first `count` items."""
-        with self._lock:
+        with self._reading:
             return self._storage[: self.count]
 
     @property
     def storage(self) -> Buffer:
         """A view of all `capacity` items, for a kernel to append to."""
-        with self._lock:
+        with self._reading:
             return self._storage[:]
 
-    @changes
     def fill(self, value: _Source) -> None:
         """Set the items in use to `value`, which is broadcast."""
-        self.data[...] = value
+        with self._changing:
+            self.data[...] = value
 
     def extend(self, items: _Foreign | ReadableBuffer | Sequence[Any]) -> None:
         """Append an array or a list of items, at least doubling the capacity if they do not fit.
 
         If that fails, `data` and `capacity` are as they were.
         """
-        self._append(self._as_items(items))
+        array = items if isinstance(items, _ARRAYS) else self._as_array(items)
+        shape = array.shape
+        if not shape or shape[1:] != self._item_shape:
+            raise ValueError(f"cannot split shape {shape} into items of {self._item_shape}")
+        with self._changing:
+            storage = self._storage
+            start = self._count if isinstance(self._count, int) else self.count
+            end = start + shape[0]
+            if end > len(storage):
+                storage = self._grown(max(end, 2 * self.capacity))
+            copy(storage[start:end], array)
+            self._store_count(end)
+            self._storage = storage
 
-    @changes
     def reserve(self, capacity: SupportsIndex) -> None:
         """Grow to `capacity`, unless that many items fit already."""
         capacity = operator.index(capacity)
         if capacity < 0:
             raise ValueError(f"capacity must not be negative, but is {capacity}")
-        if capacity > self.capacity:
-            # Raises after an overflow, which more room would pass off as a valid count.
-            _ = self.count
-            self._storage = self._grown(capacity)
+        with self._changing:
+            if capacity > self.capacity:
+                # Raises after an overflow, which more room would pass off as a valid count.
+                _ = self.count
+                self._storage = self._grown(capacity)
 
-    @changes
     def clear(self) -> None:
         """Set `count` to 0."""
-        self._store_count(0)
+        with self._changing:
+            self._store_count(0)
 
-    @changes
     def reset(self, preserve: bool = True) -> None:
         """Set `count` to `capacity`, and zero every item unless `preserve`."""
-        if not preserve:
-            self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
-        self._store_count(self.capacity)
+        with self._changing:
+            if not preserve:
+                self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
+            self._store_count(self.capacity)
 
     def __len__(self) -> int:
         return self.count
@@ -164,35 +179,21 @@ class Vector(Locking, PickledByValue):
         self.extend(values)
 
     def _take_apart(self) -> tuple[partial[Vector], Buffer]:
-        with self._lock:
+        with self._reading:
             blank = partial(Vector, self.capacity, self.dtype, item_shape=self.item_shape)
             return partial(blank, **self._placement), self.data
 
-    @changes
-    def _append(self, items: Buffer | NDArray[Any]) -> None:
-        storage = self._storage
-        start = self._count if isinstance(self._count, int) else self.count
-        end = start + len(items)
-        if end > len(storage):
-            storage = self._grown(max(end, 2 * self.capacity))
-        copy(storage[start:end], items)
-        self._store_count(end)
-        self._storage = storage
-
     def _store_count(self, count: int) -> None:
-        if isinstance(self._count, Buffer):
-            self._count.fill(count)
-        else:
+        if isinstance(self._count, int):
             self._count = count
+        else:
+            self._count.fill(count)
 
-    def _as_items(self, items: Any) -> Buffer | NDArray[Any]:
-        if isinstance(items, _SEQUENCES):
-            # An empty list does not show the shape of its items.
-            items = np.array(list(items) or np.empty((0, *self.item_shape), self.dtype), self.dtype)
-        array = items if isinstance(items, _ARRAYS) else wrap(items)
-        if array.ndim == 0 or array.shape[1:] != self.item_shape:
-            raise ValueError(f"cannot split shape {array.shape} into items of {self.item_shape}")
-        return array
+    def _as_array(self, items: Any) -> Buffer | NDArray[Any]:
+        if not isinstance(items, _SEQUENCES):
+            return wrap(items)
+        # An empty list does not show the shape of its items.
+        return np.array(list(items) or np.empty((0, *self.item_shape), self.dtype), self.dtype)
 
     def _grown(self, capacity: int) -> Buffer:
         """A larger copy of the storage."""

@@ -67,10 +67,10 @@ def test_any_size_arrives(peer, nbytes):
 
 
 def test_a_read_only_buffer_stays_so(peer):
-    buffer = gb.zeros(3, shareable=True)
-    gb._core.make_read_only(buffer)
+    with gb.Mirror(3, "f8", shareable=True).device("r") as buffer:
+        handle = buffer.share()
     with pytest.raises(ValueError, match="read-only"):
-        peer(peers.fill, buffer.share(), 1)
+        peer(peers.fill, handle, 1)
 
 
 def test_later_writes_are_seen(peer):
