@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from benchmarks import measurement, sweep_report
+from benchmarks import contest, measurement, sweep_report
 from benchmarks.arrays import take_turn
 from benchmarks.callers import CALLERS, concurrently
 from benchmarks.command import main
@@ -222,3 +222,15 @@ def test_the_summary_lists_what_is_over_a_tenth_behind_worst_first():
         "| `c` | paused | 4,000 ms | 1,000 ms (fast) | 0.25x |",
         "| `a` | paused | 1,250 ms | 1,000 ms (fast) | 0.80x |",
     ]
+
+
+@pytest.mark.parametrize(("peers_first", "rounds", "median"), [(1.2, 3, 2), (1.3, 1, 1.3)])
+def test_a_close_case_is_judged_by_its_median_round(monkeypatch, peers_first, rounds, median):
+    peers = iter([peers_first, 9, 2])
+
+    def run_round(row, *_):
+        return Outcome(row, None, [Result("a", OURS, 1, 1), Result("b", PLAIN, next(peers), 1)])
+
+    monkeypatch.setattr(contest, "_run_round", run_round)
+    outcome = contest.run_row(CASES[0], None, None, None, None)
+    assert outcome.results == [Result("a", OURS, 1, rounds), Result("b", PLAIN, median, rounds)]

@@ -1,9 +1,11 @@
 """Run one row: every library's every way, checked and then timed."""
 
+import itertools
 import math
 import statistics
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from .conditions import BACK_TO_BACK
 from .libraries import EXPERT, KERNEL_ALONE, OURS, PLAIN, UPLOAD_ALONE
@@ -11,6 +13,10 @@ from .rows import Row
 
 SUFFICIENT_SHARE_OF_CEILING = 0.9
 _HOPELESS_FACTOR = 2
+# The sweep's figures are brief, and a shared machine drifts. So a case that gpubuf does not win by
+# this much is run more often, and each contender is judged by its median round.
+_CLEAR_SPEEDUP = 1.25
+_CLOSE_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,13 @@ class Outcome:
         timed = (r for r in self.results if r.tier == tier and not r.failure)
         return min((r.seconds for r in timed if r.condition == condition), default=None)
 
-    def speedup(self, tier):
-        return _ratio(self.seconds(tier), self.seconds(OURS))
+    def speedup(self, tier, condition=BACK_TO_BACK):
+        return _ratio(self.seconds(tier, condition), self.seconds(OURS, condition))
+
+    @property
+    def is_close(self):
+        speedups = (self.speedup(PLAIN, condition) for condition in self.row.conditions)
+        return any(speedup and speedup < _CLEAR_SPEEDUP for speedup in speedups)
 
     @property
     def share_of_target(self):
@@ -100,9 +111,7 @@ def _run_trial(trial, contender, outcome, schedules):
         yield Result(contender, tier, failure=_describe(error))
 
 
-def run_row(row, libraries, memory, ceilings, schedules):
-    """Return the row's Outcome. A failure is recorded there, so that it costs no other figure."""
-    start = time.perf_counter()
+def _run_round(row, libraries, memory, ceilings, schedules):
     outcome = Outcome(row, ceilings.least_seconds(row.work.traffic))
     for library in row.work.contenders(libraries):
         try:
@@ -114,5 +123,31 @@ def run_row(row, libraries, memory, ceilings, schedules):
         except Exception as error:
             contender = f"{library.name} set-up"
             outcome.results.append(Result(contender, library.tier, failure=_describe(error)))
+    return outcome
+
+
+def median_results(rounds):
+    """Return one Result for each contender and condition: a failure, or else the median one."""
+    series = {}
+    for result in itertools.chain.from_iterable(rounds):
+        series.setdefault((result.contender, result.condition), []).append(result)
+
+    def typical(results):
+        if failed := [result for result in results if result.failure]:
+            return failed[0]
+        seconds = statistics.median_low(result.seconds for result in results)
+        return replace(results[0], seconds=seconds, repeats=sum(r.repeats for r in results))
+
+    return list(map(typical, series.values()))
+
+
+def run_row(row, libraries, memory, ceilings, schedules):
+    """Return the row's Outcome. A failure is recorded there, so that it costs no other figure."""
+    start = time.perf_counter()
+    run_round = partial(_run_round, row, libraries, memory, ceilings, schedules)
+    outcome = run_round()
+    if outcome.is_close:
+        later = [run_round().results for _ in range(_CLOSE_ROUNDS - 1)]
+        outcome.results = median_results([outcome.results, *later])
     outcome.wall_seconds = time.perf_counter() - start
     return outcome
