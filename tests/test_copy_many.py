@@ -84,6 +84,21 @@ def test_a_value_travels_down_a_chain(place):
     check_copy_many([(rows[row + 1], rows[row, ::-1]) for row in range(99)])
 
 
+@pytest.mark.parametrize("threads", [4], indirect=True)
+@pytest.mark.parametrize("ahead", [1, -1, 300], ids=["reads the last", "reads the next", "apart"])
+def test_the_workers_share_only_independent_host_copies(threads, ahead):
+    rows = Twin.random((600, 4001), "i4", "numpy")
+    check_copy_many([(rows[row + ahead], rows[row, ::-1]) for row in range(1, 300)])
+
+
+@pytest.mark.parametrize("place", ["device", "pinned"])
+def test_a_long_destination_is_seen_behind_short_ones(place):
+    grid, ones = Twin.random((300, 300), "i4", place), Twin.random(300, "i4", place)
+    short = [(grid[row, 1:], ones[1:]) for row in range(1, 290)]
+    result = Twin.random(1, "i4", place)
+    check_copy_many([(grid[:, 0], ones), *short, (result, grid[299, :1])])
+
+
 def test_a_buffer_and_its_numpy_view_depend_on_each_other():
     values = random_array(50, "i4")
     mapped, result = gb.zeros(50, "i4", kind="mapped"), gb.zeros(50, "i4")
