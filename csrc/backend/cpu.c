@@ -8,13 +8,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static int64_t page_bytes(void) {
-    return sysconf(_SC_PAGESIZE);
-}
-
 // Huge pages make the first touch, page-locking and release many times cheaper.
 static void *map_huge_pages(int64_t size) {
-    const int64_t length = gb_round_up(size, page_bytes());
+    const int64_t length = gb_round_up(size, getpagesize());
     char *mapping = mmap(NULL, length + GB_HUGE_PAGE, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
@@ -104,7 +100,7 @@ static gb_device cpu = {
 };
 
 static void measure_memory(void) {
-    cpu.memory_bytes = sysconf(_SC_PHYS_PAGES) * page_bytes();
+    cpu.memory_bytes = sysconf(_SC_PHYS_PAGES) * getpagesize();
 }
 
 const gb_device *gb_cpu(void) {

@@ -135,6 +135,7 @@ GB_INLINE void store_part(uint64_t address, Vector vector, int begin, int end) {
         at<Vector>(address) = vector;
         return;
     }
+    // Most rows end on a word, which needs no loop whose length differs from thread to thread.
     if (((begin | end) & 3) == 0) {
 #pragma unroll
         for (int byte = 0; byte < GB_VECTOR_BYTES; byte += 4) {

@@ -22,7 +22,6 @@ typedef enum {
 
 // What core/ledger.h keeps about a block. A released block still has its last use here.
 typedef struct {
-
     bool listed, live;
     gb_kind kind;
     uintptr_t ptr;

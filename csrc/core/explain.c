@@ -1,7 +1,6 @@
 #include "core/explain.h"
 
 #include "core/claim.h"
-
 #include "core/launch.h"
 
 #include <inttypes.h>
@@ -50,7 +49,6 @@ static void explain_crossing(const gb_plan *plan, gb_explanation *out) {
 }
 
 gb_status gb_explain(gb_copy *copy, gb_explanation *out) {
-
     gb_plan plan;
     GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
     GB_TRY(gb_loop_items(&copy->loop) > 0 ? gb_claim_add_copy(&claim, copy) : GB_OK);

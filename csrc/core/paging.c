@@ -13,8 +13,7 @@ gb_range gb_untouched_dst(const gb_loop *loop) {
     }
     const uintptr_t middle = (span.start + span.size / 2) / GB_HUGE_PAGE * GB_HUGE_PAGE;
     unsigned char resident = 1;
-    const bool known =
-        mincore((void *)(middle + GB_HUGE_PAGE - sysconf(_SC_PAGESIZE)), 1, &resident) == 0;
+    const bool known = mincore((void *)(middle + GB_HUGE_PAGE - getpagesize()), 1, &resident) == 0;
     return known && !(resident & 1) ? span : (gb_range){0};
 }
 
@@ -23,7 +22,7 @@ int64_t gb_huge_pages(gb_range range) {
 }
 
 void gb_touch_huge_page(gb_range range, int64_t index) {
-    const uintptr_t page = sysconf(_SC_PAGESIZE);
+    const uintptr_t page = getpagesize();
     const uintptr_t first = (range.start / GB_HUGE_PAGE + index) * GB_HUGE_PAGE;
     const uintptr_t end = range.start + range.size;
     for (uintptr_t at = first > range.start ? first : range.start;

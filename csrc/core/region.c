@@ -157,10 +157,6 @@ static bool is_kept_by_others(int descriptor, const gb_region_name *name) {
 
 // Mappings
 
-static int64_t page_bytes(void) {
-    return sysconf(_SC_PAGESIZE);
-}
-
 static void apply_inheritance(const gb_region *region) {
     if (region->kept_from_children) {
         madvise(region->pages, region->name.size, MADV_DONTFORK);
@@ -222,7 +218,7 @@ static gb_status create(int64_t data_bytes, gb_region **out) {
     GB_TRY(our_file.process != 0 ? GB_OK : create_our_file());
     gb_region_name name = our_file;
     name.offset = our_file.size;
-    name.size = page_bytes() + gb_round_up(data_bytes, page_bytes());
+    name.size = getpagesize() + gb_round_up(data_bytes, getpagesize());
     GB_TRY(SYSTEM(getrandom, name.token, sizeof name.token, 0));
     GB_TRY(SYSTEM(ftruncate, name.descriptor, name.offset + name.size));
     GB_SCOPED(close_descriptor) int descriptor = -1;
@@ -352,7 +348,7 @@ gb_region_note *gb_region_note_of(const gb_region *region) {
 }
 
 uintptr_t gb_region_data(const gb_region *region) {
-    return (uintptr_t)region->pages + page_bytes();
+    return (uintptr_t)region->pages + getpagesize();
 }
 
 bool gb_region_is_ours(const gb_region *region) {

@@ -15,9 +15,7 @@ static const gb_device *prepare_hint(gb_buffer *self, const char *call, PyObject
 }
 
 static gb_status prefetch(gb_allocation *allocation, gb_range span, const gb_device *to) {
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_TRY(gb_claim_add(&claim, (gb_access){span, false, allocation}));
-    GB_TRY(gb_order_wait(&gb_default_order, &claim));
+    GB_TRY(gb_wait_to_access((gb_access){span, false, allocation}));
     return allocation->device->backend->prefetch(allocation->device, span, to);
 }
 
