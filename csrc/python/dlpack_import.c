@@ -201,7 +201,7 @@ static gb_buffer *buffer_over_tensor(const gb_dl_tensor *tensor, bool readonly, 
                                &description.address)) {
         description.address = UINTPTR_MAX;
     }
-    for (int axis = 0; description.strides && axis < description.ndim; axis++) {
+    for (int axis = 0; tensor->strides && axis < tensor->ndim; axis++) {
         if (__builtin_mul_overflow(tensor->strides[axis], PyDataType_ELSIZE(dtype),
                                    &strides[axis])) {
             strides[axis] = INT64_MAX;

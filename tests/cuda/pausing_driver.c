@@ -71,6 +71,7 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cu
                              CUdriverProcAddressQueryResult *symbolStatus) {
     PFN_cuGetProcAddress_v12000 look_up = NULL;
     const char *target = getenv("PAUSING_DRIVER_TARGET"); // NOLINT(concurrency-mt-unsafe)
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the test sets it
     *(void **)&look_up = dlsym(dlopen(target, RTLD_NOW), "cuGetProcAddress_v2");
     const CUresult result = look_up(symbol, pfn, cudaVersion, flags, symbolStatus);
     for (size_t n = 0; n < sizeof relays / sizeof *relays && result == CUDA_SUCCESS; n++) {
