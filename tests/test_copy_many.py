@@ -2,6 +2,7 @@
 
 import itertools
 
+import fake_driver
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -91,12 +92,25 @@ def test_the_workers_share_only_independent_host_copies(threads, ahead):
     check_copy_many([(rows[row + ahead], rows[row, ::-1]) for row in range(1, 300)])
 
 
-@pytest.mark.parametrize("place", ["device", "pinned"])
-def test_a_long_destination_is_seen_behind_short_ones(place):
-    grid, ones = Twin.random((300, 300), "i4", place), Twin.random(300, "i4", place)
-    short = [(grid[row, 1:], ones[1:]) for row in range(1, 290)]
-    result = Twin.random(1, "i4", place)
-    check_copy_many([(grid[:, 0], ones), *short, (result, grid[299, :1])])
+@pytest.mark.parametrize("reads_first", [False, True])
+@pytest.mark.parametrize("long_side", ["dst", "src"])
+def test_a_long_span_is_seen_behind_short_ones(long_side, reads_first):
+    grid, line = Twin.random((300, 300), "i4", "device"), Twin.random((3, 300), "i4", "device")
+    short = [(grid[row, 1:], line[0, 1:]) for row in range(1, 290)]
+    if long_side == "dst":
+        write, read = (grid[:, 0], line[1]), (line[2, :1], grid[299, :1])
+    else:
+        write, read = (grid[299, :1], line[1, :1]), (line[2], grid[:, 0])
+    check_copy_many([read, *short, write] if reads_first else [write, *short, read])
+
+
+@pytest.mark.backends("fake")
+def test_a_few_long_spans_do_not_split_a_batch():
+    grid, rows = gb.empty((2000, 24), "i4"), gb.empty((2000, 24), "i4")
+    columns = [(grid[:, column], rows[:, column]) for column in range(16)]
+    fake_driver.reset_counters()
+    gb.copy_many([*columns, *zip(grid[:, 16:], rows[:, 16:], strict=True)])
+    assert fake_driver.calls("cuLaunchKernel") <= 2
 
 
 def test_a_buffer_and_its_numpy_view_depend_on_each_other():

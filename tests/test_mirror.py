@@ -1,6 +1,7 @@
 """Mirror: each side shows the latest values, at the cost of no more copies than that needs."""
 
 import itertools
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -103,6 +104,15 @@ def test_only_a_stale_side_is_copied(mirror, values):
         with block(mirror, side, mode):
             for way in ("upload", "download"):
                 assert fake_driver.moved_bytes(way) == values.nbytes * copies.count(way)
+
+
+@pytest.mark.backends("fake")
+def test_a_loaded_mirror_has_its_values_on_the_host(mirror, values):
+    write(mirror, "device", values)
+    stored = pickle.dumps(mirror)
+    fake_driver.reset_counters()
+    assert_identical(read(pickle.loads(stored), "host"), values)
+    assert fake_driver.moved_bytes("upload") == fake_driver.moved_bytes("download") == 0
 
 
 @each_side

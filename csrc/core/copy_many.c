@@ -6,6 +6,9 @@
 #include "core/tuning.h"
 #include "core/workers.h"
 
+// What the question of independence may take for each copy that a GPU would otherwise run alone.
+enum { COMPARISONS_PER_COPY = 64 };
+
 // A batch on the host, cut into shares of equally many copies.
 typedef struct {
     const gb_batch *batch;
@@ -21,38 +24,38 @@ static void move_share(void *context, int64_t share) {
     }
 }
 
-static int64_t cost_on_host(const gb_batch *batch) {
+// Without helpers, the shares run in order.
+static gb_status run_on_host(const gb_batch *batch) {
+    const int64_t copies = batch->end - batch->begin;
     int64_t cost = 0;
     for (int64_t index = batch->begin; index < batch->end; index++) {
         cost += gb_host_cost(&gb_copy_list_at(batch->copies, index)->loop);
     }
-    return cost;
-}
-
-static gb_status share_with_workers(const gb_batch *batch, int64_t cost) {
-    shares all = {batch, gb_min(cost / gb_piece_bytes(cost), batch->end - batch->begin)};
-    return gb_parallel_for(all.count, gb_request_helpers(cost), move_share, &all);
+    bool independent = false;
+    if (cost >= gb_max(GB_MAX_BRIEF, copies * GB_MIN_SHARED_COPY) && gb_thread_count() > 1) {
+        GB_TRY(gb_batch_is_independent(batch, cost / GB_BYTES_PER_COMPARISON, &independent));
+    }
+    shares all = {batch, gb_clamp(cost / gb_piece_bytes(cost), 1, copies)};
+    return gb_parallel_for(all.count, independent ? gb_request_helpers(cost) : 0, move_share, &all);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): each level halves the batch
 static gb_status run_in_order(gb_batch batch) {
+    const int64_t copies = batch.end - batch.begin;
     GB_TRY(gb_check_interruption());
-    if (batch.end - batch.begin == 1) {
+    if (copies == 1) {
         return gb_copy_execute(gb_copy_list_at(batch.copies, batch.begin));
     }
-    const bool on_host = batch.route == GB_ROUTE_HOST;
-    const int64_t cost = on_host ? cost_on_host(&batch) : 0;
-    if (on_host && cost < GB_MAX_BRIEF) {
-        move_share(&(shares){&batch, 1}, 0);
-        return GB_OK;
+    if (batch.route == GB_ROUTE_HOST) {
+        return run_on_host(&batch);
     }
     bool independent = false;
-    GB_TRY(gb_batch_is_independent(&batch, &independent));
+    GB_TRY(gb_batch_is_independent(&batch, COMPARISONS_PER_COPY * copies, &independent));
     if (independent) {
-        return on_host ? share_with_workers(&batch, cost) : gb_batch_run(&batch);
+        return gb_batch_run(&batch);
     }
     gb_batch later = batch;
-    batch.end = later.begin = batch.begin + (batch.end - batch.begin) / 2;
+    batch.end = later.begin = batch.begin + copies / 2;
     GB_TRY(run_in_order(batch));
     return run_in_order(later);
 }

@@ -3,6 +3,6 @@
 
 #include "core/batch.h"
 
-// Whether no copy writes what another touches. The search is bounded, and a batch that defeats it
-// counts as dependent.
-gb_status gb_batch_is_independent(const gb_batch *, bool *out_independent);
+// Whether no copy writes what another touches. Copies that interleave, such as the columns of one
+// matrix, have to be compared pair by pair. After `comparisons` of those, the answer is no.
+gb_status gb_batch_is_independent(const gb_batch *, int64_t comparisons, bool *out_independent);

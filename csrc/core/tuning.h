@@ -81,6 +81,10 @@
 #define GB_MAX_BATCHED_PAGEABLE (16 * GB_MIB)
 #define GB_MAX_BATCHED_ON_DEVICE (2 * GB_MIB)
 #define GB_MAX_BATCHED (256 * GB_KIB)
+// Workers only get independent copies on the host, so finding out has to pay: the copies cost this
+// much on average, and each comparison of two needs this much more.
+#define GB_MIN_SHARED_COPY (4 * GB_KIB)
+#define GB_BYTES_PER_COMPARISON (16 * GB_KIB)
 
 // When a worker asks the driver about the arrays of a stack while they are already being read.
 #define GB_READ_EARLY_FROM_ARRAYS 128

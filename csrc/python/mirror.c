@@ -151,6 +151,13 @@ static PyObject *latest(pair *self, PyObject *unused) {
     return Py_NewRef((PyObject *)self->sides[self->sides[HOST].stale ? DEVICE : HOST].buffer);
 }
 
+static PyObject *outdate_device(pair *self, PyObject *unused) {
+    (void)unused;
+    self->sides[HOST].stale = false;
+    self->sides[DEVICE].stale = true;
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *create_pair(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
     PyObject *buffers[2];
@@ -185,6 +192,8 @@ int gb_py_add_mirror_types(PyObject *module) {
          "device($self, mode, /)\n--\n\nSee Mirror.device."},
         {"latest", GB_METHOD(latest), METH_NOARGS,
          "latest($self, /)\n--\n\nThe Buffer of a side that is not stale."},
+        {"outdate_device", GB_METHOD(outdate_device), METH_NOARGS,
+         "outdate_device($self, /)\n--\n\nSay that the host side was written outside a block."},
         {0},
     };
     static PyType_Slot block_slots[] = {

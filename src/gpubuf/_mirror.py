@@ -25,7 +25,7 @@ class Mirror(PickledByValue):
     and label, and no padding.
     """
 
-    _own_attributes = frozenset({"_sides", "_device"})
+    _own_attributes = frozenset({"_sides", "_host", "_device"})
 
     def __init__(self, shape: _Shape, dtype: DTypeLike, **placement: Unpack[_Placement]) -> None:
         if (kind := placement.get("kind")) not in (None, "device"):
@@ -40,7 +40,7 @@ class Mirror(PickledByValue):
             label=device.label,
         )
         self._sides = MirrorSides(host, device)
-        self._device = device
+        self._host, self._device = host, device
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,8 +67,8 @@ class Mirror(PickledByValue):
         return f"<gpubuf.Mirror of {self._device!r}>"
 
     def _restore(self, values: NDArray[Any] | Buffer) -> None:
-        with self._sides.device("rw") as buffer:
-            copy(buffer, values)
+        copy(self._host, values)  # A block would expose it, and then wait for the whole GPU.
+        self._sides.outdate_device()
 
     def _take_apart(self) -> tuple[partial[Mirror], Buffer]:
         blank = partial(Mirror, self.shape, self.dtype, **placement_of(self._device))
