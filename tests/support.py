@@ -189,6 +189,12 @@ def packed(shape, dtype, *, start=0, row_gap=0):
     return Layout(tuple(shape), dtype, (*outer, dtype.itemsize), start)
 
 
+def tileable(shape, axes):
+    """A shape and its permutation, with enough planes in front for a transposing kernel."""
+    planes = -(-(2**19) // math.prod(shape))
+    return (planes, *shape), (0, *(axis + 1 for axis in axes))
+
+
 # Device memory and NumPy arrays come up most, since most routes lie between them.
 places = st.sampled_from(("device", "numpy") * 3 + PLACES)
 

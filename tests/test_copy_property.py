@@ -1,7 +1,6 @@
 """copy gives NumPy's result for random shapes, layouts, dtypes and places, and writes no more."""
 
 import itertools
-import math
 
 import numpy as np
 import pytest
@@ -18,6 +17,7 @@ from support import (
     layouts,
     places,
     shapes,
+    tileable,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
@@ -26,6 +26,7 @@ FOREIGN_NUMBERS = [n.newbyteorder() for n in NUMBERS if n.itemsize > 1 and n != 
 numbers = st.sampled_from([*NUMBERS, *NUMBERS, *FOREIGN_NUMBERS])
 opaque_items = st.sampled_from([*WORDS, *WORDS, "u1", "u2", "V3", "S5", "V6", "V12", "V48", "V100"])
 plain_copies = opaque_items.map(lambda name: (np.dtype(name), np.dtype(name)))
+word_copies = plain_copies.filter(lambda dtypes: dtypes[0].itemsize <= 16)
 conversions = st.tuples(numbers, numbers)
 plain_and_converting = pytest.mark.parametrize(
     "dtype_pairs", [plain_copies, conversions], ids=["plain", "converting"]
@@ -68,15 +69,17 @@ def test_any_layout_to_any_layout(dtype_pairs, sizes_in_bytes, at_least, share):
     check()
 
 
-@plain_and_converting
+@pytest.mark.backends("fake", "gpu")
+@pytest.mark.parametrize("dtype_pairs", [word_copies, conversions], ids=["plain", "converting"])
 def test_transposes_on_the_device(dtype_pairs):
     """The tile kernels have the most geometry to get wrong, and few cases above reach them."""
-    tileable = shapes(40_000).filter(lambda shape: len(shape) > 1 and math.prod(shape) > 4096)
+    planes = shapes(200_000).filter(lambda shape: len(shape) > 1)
 
-    @share_of_the_profile(1 / 5, at_least=100)
-    @given(st.data(), dtype_pairs, tileable)
+    @share_of_the_profile(1 / 10, at_least=60)
+    @given(st.data(), dtype_pairs, planes)
     def check(data, dtypes, shape):
         axes = data.draw(st.permutations(range(len(shape))).filter(lambda p: p != sorted(p)))
+        shape, axes = tileable(shape, axes)
         dst = data.draw(layouts(tuple(shape[axis] for axis in axes), dtypes[0]))
         src = data.draw(layouts(shape, dtypes[1]))
         check_copy(dst.twin("device"), src.twin("device").transpose(axes))
@@ -91,9 +94,10 @@ def test_dense_transposes_of_items_that_share_words(dtype):
     random = np.random.default_rng(0)
     extents = [2, 3, 4, 5, 6, 8, 12, 13, 20, 33, 64, 127, 129]
     drawn = (random.choice(extents, random.integers(3, 7)) for _ in itertools.count())
-    tileable = (tuple(shape) for shape in drawn if 4096 < shape.prod() < 60_000)
-    for shape in itertools.islice(tileable, 600):
-        src = Twin.random(shape, dtype, "device").transpose(*random.permutation(len(shape)))
+    planes = (tuple(shape) for shape in drawn if 4096 < shape.prod() < 600_000)
+    for plane in itertools.islice(planes, 600):
+        shape, axes = tileable(plane, random.permutation(len(plane)))
+        src = Twin.random(shape, dtype, "device").transpose(*axes)
         check_copy(Twin.random(src.model.shape, dtype, "device"), src)
 
 

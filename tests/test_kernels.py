@@ -1,8 +1,8 @@
-"""Small device-to-device copies that reach every kernel and variant, quick under a sanitizer."""
+"""The smallest device-to-device copies that reach every kernel and variant, for sanitizers."""
 
 import numpy as np
 import pytest
-from support import NUMBERS, WORDS, Twin, check_copy, copy_models, packed, random_array
+from support import NUMBERS, WORDS, Twin, check_copy, copy_models, packed, random_array, tileable
 
 import gpubuf as gb
 
@@ -54,6 +54,17 @@ def test_broadcasts(dtype, src_shape):
     check_copy(exactly_sized((50, 300), dtype), exactly_sized(src_shape, dtype))
 
 
+def check_tiled_copy(dst, src):
+    assert dst.actual.device == "cpu" or "transposing" in gb.explain(dst.actual, src.actual)
+    check_copy(dst, src)
+
+
+def check_transpose(dst_dtype, src_dtype, shape, axes):
+    shape, axes = tileable(shape, axes)
+    src = exactly_sized(shape, src_dtype).transpose(axes)
+    check_tiled_copy(exactly_sized(src.model.shape, dst_dtype), src)
+
+
 TRANSPOSES = [
     ((256, 128), (1, 0)),
     ((132, 260), (1, 0)),
@@ -79,8 +90,7 @@ TRANSPOSES = [
 @each_word
 @pytest.mark.parametrize(("shape", "axes"), TRANSPOSES, ids=str)
 def test_tiles(dtype, shape, axes):
-    src = exactly_sized(shape, dtype).transpose(axes)
-    check_copy(exactly_sized(src.model.shape, dtype), src)
+    check_transpose(dtype, dtype, shape, axes)
 
 
 @each_word
@@ -88,9 +98,10 @@ def test_tiles(dtype, shape, axes):
     "index", [np.s_[4:-4, 4:-4], np.s_[1:-3, 1:-3], np.s_[::-1, ::-1], np.s_[::2, ::2]], ids=str
 )
 def test_tiles_of_views(dtype, index):
-    view = exactly_sized((136, 200), dtype)[index].transpose()
-    check_copy(exactly_sized(view.model.shape, dtype), view)
-    check_copy(view, exactly_sized(view.model.shape, dtype))
+    side = 736 * abs(index[0].step or 1)
+    view = exactly_sized((side, side + 64), dtype)[index].transpose()
+    check_tiled_copy(exactly_sized(view.model.shape, dtype), view)
+    check_tiled_copy(view, exactly_sized(view.model.shape, dtype))
 
 
 # Each number type once as the source and once as the destination, then in the other byte order.
@@ -123,7 +134,7 @@ def test_a_long_conversion_with_an_odd_end():
 @each_conversion
 @pytest.mark.parametrize("shape", [(131, 140), (4001, 3), (3, 4001)], ids=str)
 def test_converted_tiles(dst_dtype, src_dtype, shape):
-    check_copy(exactly_sized(shape[::-1], dst_dtype), exactly_sized(shape, src_dtype).transpose())
+    check_transpose(dst_dtype, src_dtype, shape, (1, 0))
 
 
 @pytest.mark.parametrize("dtype", [*WORDS, "V3"])

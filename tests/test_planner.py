@@ -117,7 +117,11 @@ def test_a_broadcast_row_is_uploaded_once():
         "broadcast": (DST_SQUARE, of("f4", N, 1), b"gb_copy_words"),
         "transposed": (DST_SQUARE, SRC_SQUARE.transpose(1, 0), b"gb_copy_tiles"),
         "small transpose": (to("f4", 4, 4), of("f4", 4, 4).transpose(1, 0), b"gb_copy_words"),
-        "planes from pixels": (to("u1", 3, N), of("u1", N, 3).transpose(1, 0), b"gb_copy_tiles"),
+        "planes from pixels": (
+            to("u1", 3, N**2),
+            of("u1", N**2, 3).transpose(1, 0),
+            b"gb_copy_tiles",
+        ),
         "converted": (DST_SQUARE, of("f2", N, N), b"gb_convert_runs"),
         "stepped, converted": (to("f8", N, 2048), SRC_SQUARE[:, ::2], b"gb_convert_items"),
         "transposed, converted": (to("f8", N, N), SRC_SQUARE.transpose(1, 0), b"gb_convert_tiles"),
@@ -129,6 +133,12 @@ def test_kernel(dst, src, kernel):
     assert loop.first_launch().kernel == kernel
 
 
+def test_a_middling_transpose_is_tiled_only_between_gpus():
+    loop = Loop.create(to("f4", 300, 300), of("f4", 300, 300).transpose(1, 0))
+    assert loop.first_launch("device").kernel == b"gb_copy_words"
+    assert loop.first_launch("peer").kernel == b"gb_copy_tiles"
+
+
 def test_a_dense_device_copy_needs_no_kernel():
     assert Loop.create(
         DST_SQUARE.transpose(1, 0), SRC_SQUARE.transpose(1, 0)
@@ -136,7 +146,7 @@ def test_a_dense_device_copy_needs_no_kernel():
 
 
 def test_a_dense_fill_writes_whole_vectors():
-    launch = Loop.create(to("u1", N, N), of("u1")).first_launch(fill=True)
+    launch = Loop.create(to("u1", N, N), of("u1")).first_launch("fill")
     assert (launch.word, launch.units) == (16, N * N // 16)
 
 
@@ -290,7 +300,7 @@ def test_a_copy_uses_the_widest_aligned_word():
 def test_a_conversion_claims_only_the_alignment_that_it_has():
     kernels = set()
     for dst, src in random_copies(2000, 1 << 14, converting=1):
-        launch = Loop.create(dst, src).first_launch()
+        launch = Loop.create(dst, src).first_launch("peer")  # which tiles even small copies
         items = math.prod(dst.shape) // launch.units if launch.kernel == b"gb_convert_runs" else 1
         sides = zip(wanted_pairs(dst, src), (dst.dtype, src.dtype), strict=True)
         aligned = all(in_aligned_groups(side, items, dtype.itemsize) for side, dtype in sides)

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 // The kernel of the first launch. The loop is arranged for dst.
-static const char *kernel_for(const gb_loop *loop, gb_launch_planner plan_launch) {
+static const char *kernel_for(const gb_loop *loop, gb_route route) {
     static const char *const names[GB_KERNEL_COUNT] = {
         [gb_copy_rows_id] = "row kernel",
         [gb_fill_rows_id] = "row kernel",
@@ -20,7 +20,7 @@ static const char *kernel_for(const gb_loop *loop, gb_launch_planner plan_launch
     gb_tiling launches;
     gb_launch launch;
     gb_launches_create(loop, &launches);
-    gb_launches_get(&launches, loop, 0, plan_launch, &launch);
+    gb_launches_get(&launches, loop, 0, route, &launch);
     return names[launch.kernel];
 }
 
@@ -37,7 +37,7 @@ static void explain_crossing(const gb_plan *plan, gb_explanation *out) {
                                                 {"pack", "convert and pack"}};
         on_host = verbs[upload][!gb_same_type(crossing->wire, plan->loop.type[crossing->host])];
     }
-    const char *on_gpu = crossing->reorders ? kernel_for(&kernel, gb_launch_for_copy) : "";
+    const char *on_gpu = crossing->reorders ? kernel_for(&kernel, GB_ROUTE_DEVICE) : "";
     const char *before = upload ? on_host : on_gpu;
     const char *after = upload ? on_gpu : on_host;
     const int64_t chunks = crossing->chunks.count;
@@ -73,7 +73,7 @@ gb_status gb_explain(gb_copy *copy, gb_explanation *out) {
         break;
     case GB_ROUTE_FILL:
         route = "fill";
-        how = kernel_for(loop, gb_launch_for_fill);
+        how = kernel_for(loop, plan.route);
         break;
     case GB_ROUTE_RELAY:
         route = "relay";
@@ -81,7 +81,7 @@ gb_status gb_explain(gb_copy *copy, gb_explanation *out) {
         break;
     default:
         route = plan.route == GB_ROUTE_PEER ? "peer" : "device";
-        how = gb_is_plain_device_copy(loop) ? "DMA" : kernel_for(loop, gb_launch_for_copy);
+        how = gb_is_plain_device_copy(loop) ? "DMA" : kernel_for(loop, plan.route);
     }
     (void)snprintf(out->text, sizeof out->text, "%s: %s", route, how);
     return GB_OK;

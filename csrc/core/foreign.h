@@ -24,8 +24,8 @@ gb_allocation *gb_foreign_start(gb_foreign *, void (*let_go)(gb_foreign *));
 
 // Checks an array, asks the driver where it lies, and makes that the allocation's memory. The
 // array's address becomes the host's, if it has one. An empty array that a GPU can reach is taken
-// to be on `gpu`, or with NULL on the default device. It may start the driver, but otherwise never
-// blocks.
+// to be on `gpu`, or with NULL on the default device. It may start the driver, but waits for no
+// GPU.
 gb_status gb_foreign_identify(gb_foreign *, gb_array *, gb_reach, const gb_device *gpu);
 
 // The rest of an import, which may block, and which most do not need.

@@ -10,12 +10,12 @@
 
 // The loop is arranged for dst.
 static gb_status enqueue_kernels(const gb_device *device, gb_stream stream, const gb_loop *loop,
-                                 gb_launch_planner plan_launch) {
+                                 gb_route route) {
     gb_tiling launches;
     gb_launches_create(loop, &launches);
     for (int64_t index = 0; index < launches.count; index++) {
         gb_launch launch;
-        gb_launches_get(&launches, loop, index, plan_launch, &launch);
+        gb_launches_get(&launches, loop, index, route, &launch);
         GB_TRY(gb_stream_launch(device, stream, &launch));
     }
     return GB_OK;
@@ -32,12 +32,10 @@ static gb_status enqueue_whole(const void *context, const gb_chunk *chunk, gb_st
     (void)chunk;
     const gpu_copy *copy = context;
     const gb_loop *loop = &copy->plan->loop;
-    if (copy->plan->route == GB_ROUTE_FILL) {
-        return enqueue_kernels(copy->device, stream, loop, gb_launch_for_fill);
-    }
-    return gb_is_plain_device_copy(loop)
+    const gb_route route = copy->plan->route;
+    return route != GB_ROUTE_FILL && gb_is_plain_device_copy(loop)
                ? gb_dma_enqueue(copy->device, stream, loop, GB_ON_DEVICE)
-               : enqueue_kernels(copy->device, stream, loop, gb_launch_for_copy);
+               : enqueue_kernels(copy->device, stream, loop, route);
 }
 
 gb_status gb_copy_on_gpu(const gb_device *device, const gb_plan *plan) {
@@ -74,11 +72,11 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *chunk, gb_st
     gb_loop kernel;
     gb_plan_gpu_legs(copy->plan, chunk, &transfer, &kernel);
     if (crossing->reorders && !upload) {
-        GB_TRY(enqueue_kernels(copy->device, stream, &kernel, gb_launch_for_copy));
+        GB_TRY(enqueue_kernels(copy->device, stream, &kernel, GB_ROUTE_DEVICE));
     }
     GB_TRY(gb_dma_enqueue(copy->device, stream, &transfer, upload ? GB_TO_DEVICE : GB_TO_HOST));
     return crossing->reorders && upload
-               ? enqueue_kernels(copy->device, stream, &kernel, gb_launch_for_copy)
+               ? enqueue_kernels(copy->device, stream, &kernel, GB_ROUTE_DEVICE)
                : GB_OK;
 }
 

@@ -1,12 +1,13 @@
 #include "core/launch.h"
 
+#include "core/tuning.h"
+
 enum {
     // Rows of this many words gain more from vectors than they lose at their ends.
     MIN_ROW_WORDS = 32,
     // Runs this long waste little of a memory transaction, in whatever order they are visited.
     LONG_RUN_BYTES = 128,
     MIN_PADDED_VECTORS = 3 * GB_WARP_THREADS,
-    MIN_TILED_ITEMS = 4096,
     MIN_SPLIT_ITEMS = 1 << 21, // enough to repay a second launch
 };
 
@@ -20,14 +21,6 @@ void gb_launches_create(const gb_loop *loop, gb_tiling *out) {
         out->size[0] -= out->size[0] % GB_VECTOR_BYTES;
         out->count = out->across[0] = 2;
     }
-}
-
-void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t index,
-                     gb_launch_planner plan_launch, gb_launch *out) {
-    gb_loop part;
-    gb_tiling_cut(launches, loop, index, &part);
-    gb_loop_sort(&part, GB_DST);
-    plan_launch(&part, out);
 }
 
 gb_divisor gb_divisor_for(int64_t value) {
@@ -100,8 +93,8 @@ static void launch_rows(gb_loop *loop, gb_launch *out) {
 }
 
 // Whether walking dst in order would jump about in src, or read single small items of dense data.
-static bool needs_tiles(const gb_loop *loop, int64_t item) {
-    if (gb_loop_items(loop) < MIN_TILED_ITEMS) {
+static bool needs_tiles(const gb_loop *loop, int64_t item, int64_t min_tiled) {
+    if (gb_loop_items(loop) < min_tiled) {
         return false;
     }
     int order[GB_LOOP_AXES];
@@ -121,14 +114,14 @@ static bool needs_tiles(const gb_loop *loop, int64_t item) {
 }
 
 // `run` is the dense first axis of a loop of bytes, or 1.
-static void launch_bytes(gb_loop *loop, int64_t run, gb_launch *out) {
+static void launch_bytes(gb_loop *loop, int64_t run, int64_t min_tiled, gb_launch *out) {
     const int64_t word = widest_word(loop, run);
     if (word < GB_VECTOR_BYTES && run >= MIN_ROW_WORDS * word) {
         launch_rows(loop, out);
         return;
     }
     count_words(loop, word);
-    if (!needs_tiles(loop, word) || !gb_launch_for_tiles(loop, word, out)) {
+    if (!needs_tiles(loop, word, min_tiled) || !gb_launch_for_tiles(loop, word, out)) {
         launch_strided(gb_copy_words_id, loop, word, out);
     }
 }
@@ -143,10 +136,11 @@ static bool converts_in_runs(const gb_loop *loop, int64_t items) {
     return gb_loop_run(loop) % items == 0;
 }
 
-static void launch_conversion(gb_loop *loop, gb_launch *out) {
+static void launch_conversion(gb_loop *loop, int64_t min_tiled, gb_launch *out) {
     const int64_t item = gb_loop_itemsize(loop, GB_SRC);
     const int64_t run_items = gb_run_items(loop->type[GB_DST].number, loop->type[GB_SRC].number);
-    if (is_aligned(loop) && needs_tiles(loop, item) && gb_launch_for_tiles(loop, item, out)) {
+    if (is_aligned(loop) && needs_tiles(loop, item, min_tiled) &&
+        gb_launch_for_tiles(loop, item, out)) {
         return;
     }
     const bool in_runs = converts_in_runs(loop, run_items);
@@ -154,17 +148,7 @@ static void launch_conversion(gb_loop *loop, gb_launch *out) {
     launch_strided(in_runs ? gb_convert_runs_id : gb_convert_items_id, loop, 0, out);
 }
 
-void gb_launch_for_copy(const gb_loop *loop, gb_launch *out) {
-    gb_loop scratch;
-    gb_loop_copy(&scratch, loop);
-    if (gb_loop_converts(loop)) {
-        launch_conversion(&scratch, out);
-    } else {
-        launch_bytes(&scratch, gb_loop_run(loop), out);
-    }
-}
-
-void gb_launch_for_fill(const gb_loop *loop, gb_launch *out) {
+static void launch_fill(const gb_loop *loop, gb_launch *out) {
     const int64_t size = gb_loop_run(loop);
     gb_loop bytes;
     gb_loop_copy(&bytes, loop);
@@ -175,9 +159,24 @@ void gb_launch_for_fill(const gb_loop *loop, gb_launch *out) {
     gb_loop_sort(&bytes, GB_DST);
     launch_bytes(&bytes,
                  bytes.ndim > 0 && bytes.axes[0].stride[GB_DST] == 1 ? bytes.axes[0].extent : 1,
-                 out);
+                 INT64_MAX, out);
     for (int64_t offset = 0; offset < GB_VECTOR_BYTES; offset += size) {
         memcpy((char *)&out->args.strided.pattern + offset, (void *)loop->address[GB_SRC], size);
+    }
+}
+
+void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t index, gb_route route,
+                     gb_launch *out) {
+    gb_loop part;
+    gb_tiling_cut(launches, loop, index, &part);
+    gb_loop_sort(&part, GB_DST);
+    const int64_t min_tiled = route == GB_ROUTE_PEER ? GB_MIN_TILED_PEER_ITEMS : GB_MIN_TILED_ITEMS;
+    if (route == GB_ROUTE_FILL) {
+        launch_fill(&part, out);
+    } else if (gb_loop_converts(&part)) {
+        launch_conversion(&part, min_tiled, out);
+    } else {
+        launch_bytes(&part, gb_loop_run(&part), min_tiled, out);
     }
 }
 

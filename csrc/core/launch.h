@@ -1,19 +1,15 @@
 // A loop as work for a kernel: which one, and with what arguments. Nothing here has state.
 #pragma once
 
-#include "core/tiling.h"
+#include "core/plan.h"
 
 // Every loop here is arranged for dst.
 
 // Kernels count in 32 bits, so a huge loop takes several launches.
-typedef void (*gb_launch_planner)(const gb_loop *, gb_launch *out);
 void gb_launches_create(const gb_loop *, gb_tiling *out);
-void gb_launches_get(const gb_tiling *, const gb_loop *, int64_t index, gb_launch_planner,
-                     gb_launch *out);
+// The route is fill, device or peer.
+void gb_launches_get(const gb_tiling *, const gb_loop *, int64_t index, gb_route, gb_launch *out);
 
-void gb_launch_for_copy(const gb_loop *, gb_launch *out);
-// The loop has a gb_loop_fill_size, and its src is on the host.
-void gb_launch_for_fill(const gb_loop *, gb_launch *out);
 // The loop has at most GB_KERNEL_AXES axes.
 void gb_batch_entry_for(const gb_loop *, gb_batch_entry *out);
 

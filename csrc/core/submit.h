@@ -9,7 +9,7 @@
 gb_status gb_submit(const gb_copy_list *, int64_t begin, int64_t end, const gb_order *);
 
 // Does the same if the copies are brief, are all on the host and have nothing to wait for, and says
-// whether it did. It never blocks.
+// whether it did. It asks the driver about addresses, but waits for no GPU.
 bool gb_try_at_once(const gb_copy_list *, int64_t begin, int64_t end, const gb_order *);
 
 // Both of the copy's allocations must be set, since they keep its memory.

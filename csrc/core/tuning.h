@@ -77,6 +77,11 @@
 #define GB_DMA_MIN_BOX (256 * GB_KIB)
 #define GB_DMA_MIN_PLANE (4 * GB_KIB)
 
+// A transposing kernel takes 2 us longer to start than a strided one, whose scattered reads come
+// from the GPU's cache. Those of a peer's memory each cross a link.
+#define GB_MIN_TILED_ITEMS (1 << 19)
+#define GB_MIN_TILED_PEER_ITEMS 4096
+
 // copy_many batches copies up to these sizes.
 #define GB_MAX_BATCHED_PAGEABLE (16 * GB_MIB)
 #define GB_MAX_BATCHED_ON_DEVICE (2 * GB_MIB)

@@ -87,8 +87,8 @@ bool gb_py_signal_raises(void *thread);
         gb_py_check(outcome);                              \
     })
 
-// The same for a call that only takes long if it has to start the driver. Another thread would take
-// longer to hand the GIL back than such a call takes.
+// The same for a call that asks the driver no more than what an address is, once that has started.
+// Another thread would take longer to hand the GIL back than such a call takes.
 #define GB_BRIEFLY(call) (gb_driver_was_tried() ? gb_py_check(call) : GB_WITHOUT_GIL(call))
 
 GB_INLINE void gb_py_drop(void *variable) {

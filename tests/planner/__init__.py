@@ -139,9 +139,9 @@ class Loop(Structure):
     def is_plain_device_copy(self):
         return library().gb_is_plain_device_copy(byref(self))
 
-    def first_launch(self, *, fill=False):
+    def first_launch(self, route="device"):
         launch = Launch()
-        library().shim_first_launch(byref(self), fill, byref(launch))
+        library().shim_first_launch(byref(self), route.encode(), byref(launch))
         return launch
 
     def traffic(self):

@@ -63,17 +63,20 @@ typedef struct {
     bool aligned;  // whether a conversion accesses whole items
 } launch_summary;
 
-void shim_first_launch(const gb_loop *loop, bool fill, launch_summary *out) {
+void shim_first_launch(const gb_loop *loop, const char *route_name, launch_summary *out) {
+    gb_route route = GB_ROUTE_NOTHING;
+    while (strcmp(route_names[route], route_name) != 0) {
+        route++;
+    }
     gb_loop readable = *loop;
     const gb_bits value = {0, 0};
-    if (fill) {
+    if (route == GB_ROUTE_FILL) {
         readable.address[GB_SRC] = (uintptr_t)&value;
     }
     gb_tiling launches;
     gb_launch launch;
     gb_launches_create(&readable, &launches);
-    gb_launches_get(&launches, &readable, 0, fill ? gb_launch_for_fill : gb_launch_for_copy,
-                    &launch);
+    gb_launches_get(&launches, &readable, 0, route, &launch);
     const char *kernel = kernel_names[launch.kernel];
     if (launch.kernel == gb_copy_tiles_id || launch.kernel == gb_convert_tiles_id) {
         *out = (launch_summary){kernel, launch.args.tiles.item, 0, true};
