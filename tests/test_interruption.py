@@ -206,7 +206,8 @@ def test_a_wait_for_staging_is_interrupted_and_long_copies_take_turns(threads):
         with ThreadPoolExecutor(3) as others:
             running = [others.submit(call) for call in calls[1:]]
             time.sleep(0.2)
-            check_prompt(calls[0])
+            # The only limit is the others' end, since all four queue for the stand-in's one lock.
+            seconds_to_interrupt(calls[0], after=0.005)
             assert_identical(gb.from_numpy(values), values)
             assert not any(each.done() for each in running)
     finally:
