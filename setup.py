@@ -33,7 +33,7 @@ setup(
             include_dirs=[str(SOURCES), str(PUBLIC_HEADERS)],
             define_macros=[("_GNU_SOURCE", None), ("Py_LIMITED_API", "0x030B0000")],
             extra_compile_args=[
-                *("-std=c11", "-O3", "-g0", "-pthread", "-fvisibility=hidden", "-flto=auto"),
+                *("-std=c23", "-O3", "-g0", "-pthread", "-fvisibility=hidden", "-flto=auto"),
                 # Lets conversion loops that hold a comparison vectorise; no value changes.
                 "-fno-trapping-math",
                 *("-isystem", numpy.get_include()),

@@ -1,4 +1,4 @@
-"""Compiles the kernels with NVRTC, which needs no GPU, and writes them out as a C file."""
+"""Compiles the kernels with NVRTC, which needs no GPU, and writes a C file that embeds them."""
 
 import ctypes
 import os
@@ -61,7 +61,7 @@ class Compiler:
         program = ctypes.c_void_p()
         text = (sources / "backend/kernels.cu").read_bytes()
         self._call("CreateProgram", ctypes.byref(program), text, b"kernels.cu", 0, None, None)
-        flags = [f"-arch={target}", "-std=c++17", "-default-device", f"-I{sources}"]
+        flags = [f"-arch={target}", "-std=c++20", "-default-device", f"-I{sources}"]
         options = (ctypes.c_char_p * len(flags))(*map(os.fsencode, flags))
         try:
             if self._nvrtc.nvrtcCompileProgram(program, len(flags), options):
@@ -78,11 +78,12 @@ def write(toolkit: Toolkit, sources: Path, output: Path) -> None:
     targets = {arch: f"sm_{arch}" for arch in CUBIN_ARCHITECTURES} | {0: f"compute_{oldest}"}
     with ThreadPoolExecutor() as pool:
         images = pool.map(lambda target: compiler.compile(sources, target), targets.values())
+    output.parent.mkdir(parents=True, exist_ok=True)
     lines = ['#include "backend/kernel_images.h"']
     for target, image in zip(targets.values(), images, strict=True):
-        values = ",".join(map(str, image))
-        lines.append(f"static _Alignas(16) const unsigned char {target}[] = {{{values}}};")
+        output.with_name(target).write_bytes(image)
+        declaration = f"alignas(16) static const unsigned char {target}[]"
+        lines += [f"{declaration} = {{", f'#embed "{target}"', "};"]
     table = ", ".join(f"{{{arch}, {target}}}" for arch, target in targets.items())
     lines.append(f"const gb_kernel_image gb_kernel_images[] = {{{table}}};\n")
-    output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text("\n".join(lines))

@@ -6,14 +6,14 @@ cd "$(dirname "$0")/.."
 
 packages=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
 c_flags=(
-    -std=c11 -Wall -Wextra -Wshadow -D_GNU_SOURCE -DPy_LIMITED_API=0x030B0000
+    -std=c23 -Wall -Wextra -Wshadow -D_GNU_SOURCE -DPy_LIMITED_API=0x030B0000
     -Icsrc -Isrc/gpubuf/include
     -isystem "$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')"
     -isystem "$packages/numpy/_core/include"
     -isystem "$packages/nvidia/cuda_runtime/include"
 )
 cuda_flags=(
-    -x cuda -std=c++17 -Wall -Wextra -Icsrc -include tools/nvrtc_builtins.h
+    -x cuda -std=c++20 -Wall -Wextra -Icsrc -include tools/nvrtc_builtins.h
     --cuda-device-only --cuda-gpu-arch=sm_90 -nocudainc -nocudalib --cuda-path=/nonexistent
 )
 

@@ -14,7 +14,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 # The system's compiler would bind the extension to the system's glibc.
 micromamba create --quiet --yes --prefix "$scratch/tools" --override-channels -c conda-forge \
-    gcc_impl_linux-64=12 sysroot_linux-64=2.28 python=3.11 pip patchelf
+    gcc_impl_linux-64=16 sysroot_linux-64=2.28 python=3.11 pip patchelf
 export PATH=$scratch/tools/bin:$PATH CC=x86_64-conda-linux-gnu-gcc
 unset LIBRARY_PATH CPATH PYTHONPATH
 python -m pip install --quiet abi3audit auditwheel build wheel

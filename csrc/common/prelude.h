@@ -1,4 +1,4 @@
-// What lets one header compile both as C11 and under NVRTC, which has no standard library.
+// What lets one header compile both as C23 and under NVRTC, which has no standard library.
 #pragma once
 
 #ifdef __CUDACC_RTC__
@@ -12,7 +12,9 @@ typedef unsigned uint32_t;
 typedef unsigned long long uint64_t;
 #define GB_INLINE static __device__ __forceinline__
 #else
-#include <stdbool.h>
+#if __GNUC__ < 16 && !defined(__clang__) // which lints
+#error "gpubuf needs GCC 16 or later"
+#endif
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>

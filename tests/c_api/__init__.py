@@ -30,6 +30,7 @@ def load(library):
 def build(source, folder):
     """The module of one C file, linked against nothing."""
     library = folder / f"{source.stem}.abi3.so"
+    # Not the core's standard, which users of the header need not have.
     options = ("-std=c11", "-shared", "-fPIC", "-pthread", *FLAGS)
     subprocess.run([*C_COMPILER, *options, source, "-o", library], check=True)
     return load(library)

@@ -19,7 +19,7 @@ SHARED_HEADERS = (
 )
 SONAME = "libcuda.so.1"
 FLAGS = (
-    *("-std=c11", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-Werror"),
+    *("-std=c23", "-D_GNU_SOURCE", "-O2", "-g", "-Wall", "-Wextra", "-Werror"),
     *("-shared", "-fPIC", "-pthread", "-fvisibility=hidden"),
 )
 

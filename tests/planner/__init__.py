@@ -18,7 +18,7 @@ HERE = Path(__file__).resolve().parent
 PRODUCT_SOURCES = HERE.parents[1] / "csrc"
 PURE_MODULES = ("layout", "loop", "tiling", "overlap", "dma", "plan", "launch", "launch_tiles")
 # With -z defs, a planner that reached for anything else would not link.
-FLAGS = ("-std=c11", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-z,defs")
+FLAGS = ("-std=c23", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-z,defs")
 
 DST, SRC = 0, 1
 LOOP_AXES = 65
