@@ -9,7 +9,7 @@ enum {
     GB_MAX_DEVICES = GB_MAX_GPUS + 1, // the last one is the CPU
     GB_BLOCK_ALIGNMENT = 256,         // of all that a backend allocates
 };
-#define GB_HUGE_PAGE (2 * GB_MIB)
+constexpr int64_t GB_HUGE_PAGE = 2 * GB_MIB;
 
 typedef enum {
     GB_HEAP_DEVICE,
@@ -106,9 +106,9 @@ gb_status gb_fail_as_lost(void);
 
 // A bit for each GPU.
 typedef uint64_t gb_gpu_set;
-#define GB_ALL_GPUS UINT64_MAX
+constexpr gb_gpu_set GB_ALL_GPUS = UINT64_MAX;
 
-// Empty for NULL and for the CPU.
+// Empty for nullptr and for the CPU.
 GB_INLINE gb_gpu_set gb_set_of(const gb_device *device) {
     return device && gb_is_gpu(device) ? (gb_gpu_set)1 << device->index : 0;
 }
@@ -138,7 +138,7 @@ gb_status gb_gpu_connect(const gb_device *reader, const gb_device *owner, bool *
 
 // What the driver knows about an address.
 typedef struct {
-    const gb_device *device; // NULL for ordinary memory, and then the rest is unset
+    const gb_device *device; // nullptr for ordinary memory, and then the rest is unset
     gb_heap heap;            // device, pinned or managed
     gb_range block;
     uintptr_t host_address; // another, if this is where kernels see page-locked memory
@@ -182,7 +182,7 @@ gb_status gb_gpu_texture_destroy(const gb_device *, uint64_t handle);
 // Queuing work. These calls are made inside GB_ENTER, for the device that owns the stream.
 
 typedef struct gb_gpu_scope {
-    const gb_device *device; // NULL unless it is entered
+    const gb_device *device; // nullptr unless it is entered
     int capture_mode;
     struct gb_gpu_scope *outer;
 } gb_gpu_scope;
@@ -194,8 +194,8 @@ void gb_gpu_leave(gb_gpu_scope *scope);
 gb_status gb_outside_gpus(gb_status (*call)(void *), void *context);
 
 // Makes the device current until the end of the enclosing block.
-#define GB_ENTER(device)                              \
-    GB_SCOPED(gb_gpu_leave) gb_gpu_scope scope = {0}; \
+#define GB_ENTER(device)                             \
+    GB_SCOPED(gb_gpu_leave) gb_gpu_scope scope = {}; \
     GB_TRY(gb_gpu_enter(device, &scope))
 
 typedef struct CUstream_st *gb_stream;

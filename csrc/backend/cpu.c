@@ -11,10 +11,10 @@
 // Huge pages make the first touch, page-locking and release many times cheaper.
 static void *map_huge_pages(int64_t size) {
     const int64_t length = gb_round_up(size, getpagesize());
-    char *mapping = mmap(NULL, length + GB_HUGE_PAGE, PROT_READ | PROT_WRITE,
+    char *mapping = mmap(nullptr, length + GB_HUGE_PAGE, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
-        return NULL;
+        return nullptr;
     }
     const int64_t lead = (int64_t)(-(uintptr_t)mapping % GB_HUGE_PAGE);
     if (lead > 0) {
@@ -25,9 +25,7 @@ static void *map_huge_pages(int64_t size) {
     return mapping + lead;
 }
 
-static gb_status allocate(const gb_device *device, gb_heap heap, int64_t size,
-                          uintptr_t *out_start) {
-    (void)device, (void)heap;
+static gb_status allocate(const gb_device *, gb_heap, int64_t size, uintptr_t *out_start) {
     void *start = size >= GB_HUGE_PAGE
                       ? map_huge_pages(size)
                       : aligned_alloc(GB_BLOCK_ALIGNMENT, gb_round_up(size, GB_BLOCK_ALIGNMENT));
@@ -35,8 +33,7 @@ static gb_status allocate(const gb_device *device, gb_heap heap, int64_t size,
     return start ? GB_OK : GB_FAIL_NO_HOST_MEMORY();
 }
 
-static gb_status release(const gb_device *device, gb_heap heap, gb_range block) {
-    (void)device, (void)heap;
+static gb_status release(const gb_device *, gb_heap, gb_range block) {
     if (block.size >= GB_HUGE_PAGE) {
         munmap((void *)block.start, block.size);
     } else {
@@ -45,8 +42,7 @@ static gb_status release(const gb_device *device, gb_heap heap, gb_range block) 
     return GB_OK;
 }
 
-static gb_status do_nothing(const gb_device *device) {
-    (void)device;
+static gb_status do_nothing(const gb_device *) {
     return GB_OK;
 }
 
@@ -56,24 +52,20 @@ static gb_status free_bytes(const gb_device *device, int64_t *out_bytes) {
     char text[256];
     gb_read_text("/proc/meminfo", text, sizeof text);
     const char *line = strstr(text, label);
-    *out_bytes = line ? strtoll(line + strlen(label), NULL, 10) * GB_KIB : device->memory_bytes;
+    *out_bytes = line ? strtoll(line + strlen(label), nullptr, 10) * GB_KIB : device->memory_bytes;
     return GB_OK;
 }
 
-static gb_status idle_bytes(const gb_device *device, int64_t *out_bytes) {
-    (void)device;
+static gb_status idle_bytes(const gb_device *, int64_t *out_bytes) {
     *out_bytes = 0;
     return GB_OK;
 }
 
-static gb_status prefetch(const gb_device *device, gb_range managed, const gb_device *to) {
-    (void)device, (void)managed, (void)to;
+static gb_status prefetch(const gb_device *, gb_range, const gb_device *) {
     return GB_OK;
 }
 
-static gb_status advise(const gb_device *device, gb_range managed, gb_advice advice,
-                        const gb_device *about, bool enable) {
-    (void)device, (void)managed, (void)advice, (void)about, (void)enable;
+static gb_status advise(const gb_device *, gb_range, gb_advice, const gb_device *, bool) {
     return GB_OK;
 }
 

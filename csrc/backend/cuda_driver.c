@@ -19,7 +19,7 @@ static atomic_bool start_begun, start_tried;
 static atomic_bool initialized; // by any library, or perhaps about to be
 static bool forked;
 static _Atomic CUresult sticky_error;
-static _Thread_local gb_gpu_scope *innermost_scope;
+static thread_local gb_gpu_scope *innermost_scope;
 
 // Those after which the driver abandons queued work, and refuses any more.
 static bool is_sticky(CUresult result) {
@@ -48,8 +48,8 @@ gb_status gb_cuda_failure(const char *call, CUresult result) {
     if (is_sticky(result)) {
         sticky_error = result;
     }
-    const char *name = NULL;
-    const char *meaning = NULL;
+    const char *name = nullptr;
+    const char *meaning = nullptr;
     gb_cuda.cuGetErrorName_entry(result, &name);
     gb_cuda.cuGetErrorString_entry(result, &meaning);
     return GB_FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? GB_OUT_OF_MEMORY : GB_DEVICE_FAILED,
@@ -76,14 +76,14 @@ static const symbol symbols[] = {GB_CUDA_SYMBOLS(SYMBOL)};
 static const symbol newer_symbols[] = {GB_CUDA_NEWER_SYMBOLS(SYMBOL)};
 
 static gb_status resolve(void *library, const symbol *wanted) {
-    PFN_cuGetProcAddress_v12000 look_up = NULL;
+    PFN_cuGetProcAddress_v12000 look_up = nullptr;
     *(void **)&look_up = dlsym(library, "cuGetProcAddress_v2");
     if (!look_up) {
         return GB_FAIL(GB_DEVICE_FAILED,
                        "the NVIDIA driver predates CUDA 12; gpubuf needs 535 or later");
     }
     const CUresult result = look_up(wanted->name, wanted->entry, wanted->version,
-                                    CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
+                                    CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
     return result == CUDA_SUCCESS && *wanted->entry
                ? GB_OK
                : GB_FAIL(GB_DEVICE_FAILED,
@@ -119,12 +119,12 @@ static gb_status describe(gb_cuda_gpu *gpu, int ordinal) {
         .maps_host = values[MAPS_HOST],
         .has_managed = values[MANAGED],
         .concurrent_managed = values[CONCURRENT],
-        .records_all_work = gb_cuda.cuCtxRecordEvent_entry != NULL,
+        .records_all_work = gb_cuda.cuCtxRecordEvent_entry != nullptr,
         .max_pitch = values[MAX_PITCH],
     };
     memcpy(&gpu->device.uuid, &uuid, sizeof uuid);
     gpu->architecture = values[MAJOR] * 10 + values[MINOR];
-    pthread_mutex_init(&gpu->setup_lock, NULL);
+    pthread_mutex_init(&gpu->setup_lock, nullptr);
     (void)snprintf(gpu->device.id, sizeof gpu->device.id, "cuda:%d", ordinal);
     return GB_CUDA(cuDeviceGetName, gpu->device.name, sizeof gpu->device.name, gpu->handle);
 }
@@ -221,8 +221,7 @@ const char *gb_gpu_summary(void) {
     return summary;
 }
 
-static int count_loads(struct dl_phdr_info *info, size_t size, void *out_loads) {
-    (void)size;
+static int count_loads(struct dl_phdr_info *info, size_t, void *out_loads) {
     *(unsigned long long *)out_loads = info->dlpi_adds;
     return 1;
 }
@@ -234,7 +233,7 @@ static bool another_library_has_started(void) {
     unsigned long long loads = 0;
     if (!get_count && dl_iterate_phdr(count_loads, &loads) && loads != loads_seen) {
         void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
-        PFN_cuDeviceGetCount_v2000 found = NULL;
+        PFN_cuDeviceGetCount_v2000 found = nullptr;
         if (library &&
             resolve(library, &(symbol){"cuDeviceGetCount", 2000, (void **)&found}) == GB_OK) {
             get_count = found;
@@ -256,14 +255,14 @@ static void note_fork(void) {
     forked = initialized;
 }
 
-__attribute__((constructor)) static void watch_for_forks(void) {
-    pthread_atfork(prepare_fork, NULL, note_fork);
+[[gnu::constructor]] static void watch_for_forks(void) {
+    pthread_atfork(prepare_fork, nullptr, note_fork);
 }
 
 bool gb_cuda_is_running(void) {
     int count = 0;
     if (!forked && !start_tried && another_library_has_started()) {
-        gb_gpu_count(&count); // a failure is reported to whoever asks for a GPU
+        (void)gb_gpu_count(&count); // a failure is reported to whoever asks for a GPU
     }
     return gpu_count > 0 && !forked;
 }
@@ -320,7 +319,7 @@ gb_status gb_gpu_enter(const gb_device *device, gb_gpu_scope *scope) {
 
 gb_status gb_stream_device(gb_stream stream, const gb_device **out_device) {
     GB_TRY(refuse_forked_child());
-    CUcontext context = NULL;
+    CUcontext context = nullptr;
     GB_TRY(GB_CUDA(cuStreamGetCtx, stream, &context));
     for (gb_gpu_set rest = gb_gpus_active(); rest != 0;) {
         gb_cuda_gpu *gpu = gb_cuda_gpu_of(gb_take_gpu(&rest));
@@ -337,13 +336,13 @@ void gb_gpu_leave(gb_gpu_scope *scope) {
     if (!scope->device) {
         return;
     }
-    scope->device = NULL;
+    scope->device = nullptr;
     innermost_scope = scope->outer;
     if (scope->capture_mode >= 0) {
         CUstreamCaptureMode mode = (CUstreamCaptureMode)scope->capture_mode;
         gb_cuda.cuThreadExchangeStreamCaptureMode_entry(&mode);
     }
-    CUcontext ours = NULL;
+    CUcontext ours = nullptr;
     gb_cuda.cuCtxPopCurrent_entry(&ours);
 }
 

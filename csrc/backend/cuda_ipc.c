@@ -6,11 +6,11 @@ typedef union {
     CUipcMemHandle drivers;
 } either_handle;
 
-_Static_assert(sizeof(gb_ipc_handle) == sizeof(CUipcMemHandle), "one stands for the other");
+static_assert(sizeof(gb_ipc_handle) == sizeof(CUipcMemHandle), "one stands for the other");
 
 gb_status gb_gpu_export(const gb_device *device, uintptr_t start, gb_ipc_handle *out_handle) {
     GB_ENTER(device);
-    either_handle handle = {0};
+    either_handle handle = {};
     GB_TRY(GB_CUDA(cuIpcGetMemHandle, &handle.drivers, start));
     *out_handle = handle.ours;
     return GB_OK;

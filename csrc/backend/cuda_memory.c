@@ -3,7 +3,7 @@
 
 #include "common/unraisable.h"
 
-#define LARGE_GROWTH (256 * GB_MIB)
+static constexpr int64_t LARGE_GROWTH = 256 * GB_MIB;
 
 static _Atomic int64_t pool_limit = INT64_MAX;
 
@@ -105,7 +105,7 @@ static gb_status allocate(const gb_device *device, gb_heap heap, int64_t size,
                           uintptr_t *out_start) {
     GB_ENTER(device);
     if (heap == GB_HEAP_PINNED) {
-        void *host = NULL;
+        void *host = nullptr;
         const unsigned flags =
             CU_MEMHOSTALLOC_PORTABLE | (device->maps_host ? CU_MEMHOSTALLOC_DEVICEMAP : 0);
         GB_TRY(GB_CUDA(cuMemHostAlloc, &host, size, flags));
@@ -270,7 +270,7 @@ gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info) {
     int ordinal = 0;
     CUdeviceptr start = 0;
     size_t size = 0;
-    void *host = NULL;
+    void *host = nullptr;
     CUpointer_attribute attributes[] = {
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
@@ -284,7 +284,7 @@ gb_status gb_gpu_inspect(uintptr_t address, gb_pointer_info *out_info) {
     }
     // The last answer counts: another thread may have unpinned the memory since the first.
     if (memory_type == 0) {
-        out_info->device = NULL;
+        out_info->device = nullptr;
         return GB_OK;
     }
     *out_info = (gb_pointer_info){

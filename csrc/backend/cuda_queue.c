@@ -127,5 +127,5 @@ gb_status gb_stream_launch(const gb_device *device, gb_stream stream, gb_launch 
     GB_TRY(gb_cuda_set_up(gpu, &gpu->kernels_ready, load_kernels));
     void *parameters[] = {&launch->args};
     return GB_CUDA(cuLaunchKernel, gpu->kernels[launch->kernel], launch->blocks, 1, 1,
-                   GB_BLOCK_THREADS, 1, 1, launch->shared_bytes, stream, parameters, NULL);
+                   GB_BLOCK_THREADS, 1, 1, launch->shared_bytes, stream, parameters, nullptr);
 }

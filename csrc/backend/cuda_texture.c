@@ -71,7 +71,7 @@ gb_status gb_gpu_texture_create(const gb_device *device, const gb_texture_shape 
     };
     GB_ENTER(device);
     CUtexObject handle = 0;
-    GB_TRY(GB_CUDA(cuTexObjectCreate, &handle, &resource, &sampling, NULL));
+    GB_TRY(GB_CUDA(cuTexObjectCreate, &handle, &resource, &sampling, nullptr));
     *out_handle = handle;
     return GB_OK;
 }

@@ -18,14 +18,14 @@ typedef unsigned long long uint64_t;
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
-#define GB_INLINE static inline __attribute__((always_inline))
+#define GB_INLINE [[gnu::always_inline]] static inline
 #endif
 
 enum { GB_CACHE_LINE = 64 };
 
-#define GB_KIB ((int64_t)1 << 10)
-#define GB_MIB ((int64_t)1 << 20)
-#define GB_GIB ((int64_t)1 << 30)
+constexpr int64_t GB_KIB = (int64_t)1 << 10;
+constexpr int64_t GB_MIB = (int64_t)1 << 20;
+constexpr int64_t GB_GIB = (int64_t)1 << 30;
 #define GB_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 GB_INLINE int64_t gb_min(int64_t a, int64_t b) {

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static _Thread_local char message[GB_MESSAGE_BYTES];
+static thread_local char message[GB_MESSAGE_BYTES];
 
 void gb_set_message(const char *format, ...) {
     va_list arguments;

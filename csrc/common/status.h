@@ -1,7 +1,7 @@
 // How calls fail: a status that names the kind of error, and a message kept for each thread.
 #pragma once
 
-typedef enum {
+typedef enum [[nodiscard]] {
     GB_OK,
     GB_BAD_VALUE,
     GB_OUT_OF_MEMORY,
@@ -12,7 +12,7 @@ typedef enum {
 enum { GB_MESSAGE_BYTES = 768 };
 
 // Sets this thread's message. The arguments may not point into the current one.
-__attribute__((format(printf, 1, 2), cold)) void gb_set_message(const char *format, ...);
+[[gnu::format(printf, 1, 2), gnu::cold]] void gb_set_message(const char *format, ...);
 
 // What this thread's last failure said.
 const char *gb_message(void);
@@ -29,4 +29,4 @@ const char *gb_message(void);
     } while (0)
 
 // Runs release(&variable) on every way out of the variable's scope.
-#define GB_SCOPED(release) __attribute__((cleanup(release)))
+#define GB_SCOPED(release) [[gnu::cleanup(release)]]

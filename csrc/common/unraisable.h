@@ -4,8 +4,6 @@
 
 #include "common/status.h"
 
-#include <stdbool.h>
-
 // Called on any thread, perhaps under a lock, with the failure in gb_message. It must not block. If
 // it returns false, or there is none, the message goes to standard error.
 typedef bool (*gb_unraisable_handler)(gb_status);

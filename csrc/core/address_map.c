@@ -5,10 +5,10 @@
 // Each moves the items from `index` on, of `count` in all, to open or to close a gap there.
 #define OPEN_GAP(items, count, index)                                     \
     memmove((void *)((items) + (index) + 1), (void *)((items) + (index)), \
-            ((count) - (index)) * sizeof(__typeof__(*(items))))
+            ((count) - (index)) * sizeof(typeof(*(items))))
 #define CLOSE_GAP(items, count, index)                                    \
     memmove((void *)((items) + (index)), (void *)((items) + (index) + 1), \
-            ((count) - (index) - 1) * sizeof(__typeof__(*(items))))
+            ((count) - (index) - 1) * sizeof(typeof(*(items))))
 
 // The place of the highest key that is not above `address`, or else of the first.
 static int64_t search(const uintptr_t *keys, int64_t count, uintptr_t address) {
@@ -85,7 +85,7 @@ void gb_map_remove(gb_address_map *map, uintptr_t key) {
 
 void *gb_map_at_or_below(const gb_address_map *map, uintptr_t address) {
     if (map->count == 0 || address < map->first_keys[0]) {
-        return NULL;
+        return nullptr;
     }
     const gb_address_run *run = map->runs[search(map->first_keys, map->count, address)];
     return run->values[search(run->keys, run->count, address)];

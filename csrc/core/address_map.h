@@ -27,5 +27,5 @@ gb_status gb_map_insert(gb_address_map *, uintptr_t key, void *value);
 // The key must be there.
 void gb_map_remove(gb_address_map *, uintptr_t key);
 
-// The value of the highest key that is not above `address`, or NULL.
+// The value of the highest key that is not above `address`, or nullptr.
 void *gb_map_at_or_below(const gb_address_map *, uintptr_t address);

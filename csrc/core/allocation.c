@@ -11,7 +11,7 @@
 #include "core/shortage.h"
 #include "core/tasks.h"
 
-#define LARGE_PINNED_BYTES (256 * GB_MIB)
+static constexpr int64_t LARGE_PINNED_BYTES = 256 * GB_MIB;
 
 const char *const gb_kind_names[GB_KIND_COUNT] = {"device", "pinned", "mapped", "managed", "host"};
 
@@ -58,7 +58,7 @@ void gb_allocation_drop(gb_allocation **allocation) {
     if (*allocation && gb_allocation_release(*allocation)) {
         GB_DO_OR_REPORT(gb_free_surplus());
     }
-    *allocation = NULL;
+    *allocation = nullptr;
 }
 
 static gb_status empty_caches(unsigned heaps) {
@@ -106,7 +106,7 @@ static int64_t size_for(const gb_allocation_request *request) {
            known;
 }
 
-// NULL, with the block in its cache, if the request is past a limit.
+// nullptr, with the block in its cache, if the request is past a limit.
 static gb_allocation *hand_out(gb_allocation *block, const gb_allocation_request *request) {
     const uintptr_t start = block->block.start + gb_ptr_offset(block, request->kind);
     if (gb_ledger_open(block, request,
@@ -114,20 +114,20 @@ static gb_allocation *hand_out(gb_allocation *block, const gb_allocation_request
         return block;
     }
     gb_cache_put(block);
-    return NULL;
+    return nullptr;
 }
 
 static gb_allocation *take_cached(const gb_allocation_request *request) {
     if (needs_region(request)) {
-        return NULL;
+        return nullptr;
     }
     gb_allocation *block = gb_cache_take(request->device, heap_for(request), size_for(request));
-    return block ? hand_out(block, request) : NULL;
+    return block ? hand_out(block, request) : nullptr;
 }
 
 gb_allocation *gb_allocation_reuse(const gb_allocation_request *request) {
     const bool untidy = gb_is_gpu(request->device) && (gb_aside_is_due() || gb_has_slow_surplus());
-    return untidy ? NULL : take_cached(request);
+    return untidy ? nullptr : take_cached(request);
 }
 
 // A GB_OUT_OF_MEMORY has no message yet.
@@ -139,7 +139,7 @@ static gb_status take_new(const gb_allocation_request *request, gb_allocation **
     if (heap == GB_HEAP_PINNED && size >= LARGE_PINNED_BYTES) {
         GB_TRY(gb_cpu()->backend->free_bytes(gb_cpu(), &available));
     }
-    gb_allocation *block = NULL;
+    gb_allocation *block = nullptr;
     GB_TRY(size > available || !gb_ledger_has_room(request) ? GB_OUT_OF_MEMORY : GB_OK);
     GB_TRY(needs_region(request) ? gb_block_create_in_region(size, &block)
                                  : gb_block_create(request->device, heap, size, &block));

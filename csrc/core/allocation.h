@@ -42,7 +42,8 @@ typedef struct gb_allocation {
     atomic_bool exposed;
     atomic_bool advised;  // so its next user would inherit the advice
     int64_t aside_serial; // 0 unless it is set aside
-    // By which other processes hold the memory, or NULL. On the CPU it is also the memory itself.
+    // By which other processes hold the memory, or nullptr. On the CPU it is also the memory
+    // itself.
     _Atomic(gb_region *) region;
 
     LIST_ENTRY(gb_allocation) same_size;
@@ -73,7 +74,7 @@ GB_INLINE uintptr_t gb_first_address(const gb_allocation *allocation) {
     return allocation->account.ptr - gb_ptr_offset(allocation, allocation->account.kind);
 }
 
-// A cached block, or NULL if the request needs gb_allocation_create. Never blocks.
+// A cached block, or nullptr if the request needs gb_allocation_create. Never blocks.
 gb_allocation *gb_allocation_reuse(const gb_allocation_request *);
 
 // The result has one reference.
@@ -87,7 +88,7 @@ GB_INLINE gb_allocation *gb_allocation_retain(gb_allocation *allocation) {
 // Drops a reference, without calling the driver. If it returns true, call gb_free_surplus.
 bool gb_allocation_release(gb_allocation *);
 
-// Does both, unless the reference is NULL. A failure is reported as unraisable.
+// Does both, unless the reference is nullptr. A failure is reported as unraisable.
 void gb_allocation_drop(gb_allocation **);
 
 // The GPUs on which other code could touch the memory, once it is exposed.
@@ -109,7 +110,7 @@ gb_status gb_trim(void);
 // gb_trim, after waiting for the work that keeps memory from being released.
 gb_status gb_make_room(void);
 
-#define GB_NO_LIMIT INT64_MAX
+constexpr int64_t GB_NO_LIMIT = INT64_MAX;
 
 // Each bounds the live and cached bytes of some kinds.
 typedef enum {

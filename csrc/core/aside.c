@@ -6,7 +6,7 @@
 #include "core/threads.h"
 
 // A batch is put behind one fence, and at most one is waiting while the next gathers.
-#define BATCH_BYTES (128 * GB_MIB)
+static constexpr int64_t BATCH_BYTES = 128 * GB_MIB;
 enum { BATCH_BLOCKS = 512 };
 
 // The blocks up to a serial number, and the GPUs that may be using them.
@@ -125,7 +125,7 @@ static gb_status tend(void) {
 
 // Not under the lock, since the wait can be interrupted.
 static gb_status await_fences(void) {
-    GB_SCOPED(gb_work_list_clear) gb_work_list awaited = {0};
+    GB_SCOPED(gb_work_list_clear) gb_work_list awaited = {};
     gb_status status = GB_OK;
     pthread_mutex_lock(&tending_lock);
     for (int64_t i = 0; i < fences.count && status == GB_OK; i++) {

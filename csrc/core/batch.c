@@ -12,7 +12,7 @@
 
 #include <stdlib.h>
 
-#define MAX_PART_BYTES (64 * GB_KIB)
+static constexpr int64_t MAX_PART_BYTES = 64 * GB_KIB;
 enum { MAX_BLOCKS_PER_PART = 16 };
 enum { WHOLE = -1 }; // as a tile: the copy just as it is
 
@@ -55,7 +55,7 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
     const gb_loop *loop = &copy->loop;
     gb_route route = gb_plan_route(loop, copy->places, false);
     if (route == GB_ROUTE_HOST) {
-        *out_device = NULL;
+        *out_device = nullptr;
         return gb_host_cost(loop) < GB_MAX_BRIEF ? route : GB_ROUTE_NOTHING;
     }
     route = route == GB_ROUTE_FILL ? GB_ROUTE_UPLOAD : route;
@@ -74,7 +74,7 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
 gb_batch gb_batch_starting_at(const gb_copy_list *copies, int64_t begin, int64_t end) {
     gb_batch batch = {.copies = copies, .begin = begin, .end = begin + 1};
     batch.route = batched_route(gb_copy_list_at(copies, begin), &batch.device);
-    const gb_device *device = NULL;
+    const gb_device *device = nullptr;
     while (batch.route != GB_ROUTE_NOTHING && batch.end < end &&
            batched_route(gb_copy_list_at(copies, batch.end), &device) == batch.route &&
            device == batch.device) {
@@ -131,7 +131,7 @@ static gb_status add_part(batch_run *run, int64_t copy, int64_t tile, const gb_l
     GB_TRY(GB_RESERVE(run->parts, run->parts_capacity, run->part_count + 1));
     GB_TRY(GB_RESERVE(run->chunks, run->chunks_capacity, run->chunk_count + 1));
     const int64_t bytes = data_bytes(run, loop);
-    batch_chunk *chunk = run->chunk_count > 0 ? &run->chunks[run->chunk_count - 1] : NULL;
+    batch_chunk *chunk = run->chunk_count > 0 ? &run->chunks[run->chunk_count - 1] : nullptr;
     if (!chunk ||
         table_offset(chunk) + bytes + GB_VECTOR_BYTES + table_bytes(run, chunk->parts + 1) >
             run->chunk_bytes) {

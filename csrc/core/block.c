@@ -29,10 +29,10 @@ static bool lock_own_pages(gb_allocation *fresh) {
         return false;
     }
     GB_UNINTERRUPTED(); // staging is allocated under a lock
-    gb_touch(fresh->block);
+    (void)gb_touch(fresh->block);
     fresh->locks_own_pages = gb_gpu_lock_pages(fresh->device, fresh->block, false) == GB_OK;
     if (!fresh->locks_own_pages) {
-        cpu->backend->release(cpu, GB_HEAP_HOST, fresh->block);
+        (void)cpu->backend->release(cpu, GB_HEAP_HOST, fresh->block);
     }
     return fresh->locks_own_pages;
 }
@@ -80,7 +80,7 @@ gb_status gb_block_create(const gb_device *device, gb_heap heap, int64_t size,
 }
 
 gb_status gb_block_create_in_region(int64_t size, gb_allocation **out) {
-    gb_region *region = NULL;
+    gb_region *region = nullptr;
     GB_TRY(gb_region_create(size, &region));
     gb_allocation *fresh = malloc(sizeof *fresh);
     if (!fresh) {

@@ -5,8 +5,9 @@
 
 // Classes are 1/16 of a power of two apart, so a large block wastes at most that much.
 enum { CLASS_BITS = 4, SIZE_CLASSES = 320 };
-#define PINNED_CACHE_BYTES GB_GIB // pinning is by far the slowest way to get memory
-#define CACHE_BYTES (256 * GB_MIB)
+static constexpr int64_t PINNED_CACHE_BYTES =
+    GB_GIB; // pinning is by far the slowest way to get memory
+static constexpr int64_t CACHE_BYTES = 256 * GB_MIB;
 
 TAILQ_HEAD(block_queue, gb_allocation);
 
@@ -68,7 +69,7 @@ static void shrink_cache(cache *from, int64_t limit) {
 
 gb_allocation *gb_cache_take(const gb_device *device, gb_heap heap, int64_t size) {
     if (size > cache_limit(heap)) {
-        return NULL;
+        return nullptr;
     }
     cache *from = &caches[device->index][heap];
     lock_caches();

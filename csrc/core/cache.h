@@ -7,7 +7,7 @@
 // The size of the block that serves a request.
 int64_t gb_cache_block_size(gb_heap, int64_t size);
 
-// A block with no references, or NULL.
+// A block with no references, or nullptr.
 gb_allocation *gb_cache_take(const gb_device *, gb_heap, int64_t size);
 
 // Returns whether there is surplus that can be freed without waiting for a device.

@@ -12,7 +12,7 @@ GB_INLINE gb_status add(gb_claim *claim, gb_access access, gb_place *out_place) 
     GB_TRY(GB_RESERVE(claim->items, claim->capacity, claim->count + 1));
     gb_claimed *item = &claim->items[claim->count++];
     *item = (gb_claimed){.access = access,
-                         .pin = access.allocation ? NULL : gb_pin_covering(access.range)};
+                         .pin = access.allocation ? nullptr : gb_pin_covering(access.range)};
     gb_gpu_set users = 0;
     GB_TRY(gb_locate(item->pin ? item->pin : access.allocation, access.range, out_place, &users));
     item->pageable = out_place->space == GB_PAGEABLE;

@@ -7,15 +7,15 @@
 #include "core/overlap.h"
 #include "core/paging.h"
 
-#define RELAY_BYTES (16 * GB_MIB)
+static constexpr int64_t RELAY_BYTES = 16 * GB_MIB;
 // What is handed to the copy engine cannot be interrupted, and this takes it some 20 to 80 ms.
-#define MAX_LINK_BYTES GB_GIB
+static constexpr int64_t MAX_LINK_BYTES = GB_GIB;
 
 gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocations[2],
                          gb_copy *out) {
     out->allocations[GB_DST] = allocations[GB_DST];
     out->allocations[GB_SRC] = allocations[GB_SRC];
-    out->places[GB_DST] = out->places[GB_SRC] = (gb_place){GB_PAGEABLE, NULL};
+    out->places[GB_DST] = out->places[GB_SRC] = (gb_place){GB_PAGEABLE, nullptr};
     GB_TRY(gb_loop_create(&arrays[GB_DST], &arrays[GB_SRC], &out->loop));
     const gb_layout *dst = &arrays[GB_DST].layout;
     if (gb_loop_items(&out->loop) > 0 &&
@@ -67,14 +67,14 @@ gb_status gb_copy_split(const gb_copy *copy, const gb_device *gpu, gb_copy out_h
 
 static gb_status copy_through_temporary(const gb_copy *copy, const gb_device *gpu) {
     gb_copy halves[2];
-    GB_SCOPED(gb_allocation_drop) gb_allocation *temporary = NULL;
+    GB_SCOPED(gb_allocation_drop) gb_allocation *temporary = nullptr;
     GB_TRY(gb_copy_split(copy, gpu, halves, &temporary));
     GB_TRY(gb_copy_execute(&halves[0]));
     return gb_copy_execute(&halves[1]);
 }
 
 static gb_status relay_part(const gb_copy *part) {
-    return copy_through_temporary(part, NULL);
+    return copy_through_temporary(part, nullptr);
 }
 
 static int64_t wire_size(const gb_copy *copy) {
@@ -115,7 +115,7 @@ gb_status gb_copy_execute(const gb_copy *copy) {
     switch (plan.route) {
     case GB_ROUTE_NOTHING: return GB_OK;
     case GB_ROUTE_OVERLAP:
-        return copy_through_temporary(copy, src->space == GB_ON_GPU ? src->gpu : NULL);
+        return copy_through_temporary(copy, src->space == GB_ON_GPU ? src->gpu : nullptr);
     case GB_ROUTE_HOST:
         GB_TRY(dst->space == GB_PAGEABLE ? gb_touch(gb_untouched_dst(&plan.loop)) : GB_OK);
         return gb_host_copy(&plan.loop);

@@ -5,7 +5,7 @@
 #include "core/plan.h"
 
 typedef struct {
-    // Borrowed. NULL for memory from outside, which the host must be able to reach.
+    // Borrowed. nullptr for memory from outside, which the host must be able to reach.
     gb_allocation *allocations[2];
     gb_place places[2]; // pageable until it is located
     gb_loop loop;       // last, so that a list can store just its footprint
@@ -25,7 +25,7 @@ gb_status gb_copy_plan(const gb_copy *, gb_plan *out);
 // Waits for nothing, and is complete on return.
 gb_status gb_copy_execute(const gb_copy *);
 
-// Two copies, to a new temporary of the narrower type and from it. That is on `gpu`, or with NULL
-// on the host.
+// Two copies, to a new temporary of the narrower type and from it. That is on `gpu`, or with
+// nullptr on the host.
 gb_status gb_copy_split(const gb_copy *, const gb_device *gpu, gb_copy out_halves[2],
                         gb_allocation **out_temporary);

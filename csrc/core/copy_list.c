@@ -36,5 +36,5 @@ gb_status gb_copy_list_repeat(gb_copy_list *list, int64_t index, const int64_t s
 void gb_copy_list_clear(gb_copy_list *list) {
     free(list->offsets);
     free(list->storage);
-    *list = (gb_copy_list){0};
+    *list = (gb_copy_list){};
 }

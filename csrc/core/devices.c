@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-static _Thread_local const gb_device *chosen;
+static thread_local const gb_device *chosen;
 
 gb_status gb_device_by_ordinal(int64_t ordinal, const gb_device **out) {
     if (ordinal < 0) {
@@ -32,7 +32,7 @@ gb_status gb_device_by_name(const char *name, const char *what, const gb_device 
         return GB_OK;
     }
     const char *digits = strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : name;
-    char *end = NULL;
+    char *end = nullptr;
     const int64_t ordinal = strtoll(digits, &end, 10);
     if (*digits < '0' || *digits > '9' || *end != '\0') {
         return GB_FAIL(GB_BAD_VALUE, "%s must be a GPU's number, 'cuda:N' or 'cpu', not '%.100s'",

@@ -11,7 +11,7 @@ gb_status gb_device_by_name(const char *name, const char *what, const gb_device 
 // The first of: this thread's choice, GPUBUF_DEVICE, the current context, GPU 0, and the CPU.
 gb_status gb_default_device(const gb_device **out);
 
-// NULL withdraws this thread's choice.
+// nullptr withdraws this thread's choice.
 void gb_choose_device(const gb_device *);
 
 // Fails for a GPU that cannot be used, as in a forked child.

@@ -29,7 +29,7 @@ static void explain_crossing(const gb_plan *plan, gb_explanation *out) {
     const bool upload = crossing->host == GB_SRC;
     gb_loop transfer;
     gb_loop kernel;
-    gb_plan_gpu_legs(plan, &(gb_chunk){0}, &transfer, &kernel);
+    gb_plan_gpu_legs(plan, &(gb_chunk){}, &transfer, &kernel);
 
     const char *on_host = "";
     if (crossing->packs) {
@@ -50,12 +50,12 @@ static void explain_crossing(const gb_plan *plan, gb_explanation *out) {
 
 gb_status gb_explain(gb_copy *copy, gb_explanation *out) {
     gb_plan plan;
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
     GB_TRY(gb_loop_items(&copy->loop) > 0 ? gb_claim_add_copy(&claim, copy) : GB_OK);
     GB_TRY(gb_copy_plan(copy, &plan));
     const gb_loop *loop = &plan.loop;
-    const char *route = NULL;
-    const char *how = NULL;
+    const char *route = nullptr;
+    const char *how = nullptr;
     switch (plan.route) {
     case GB_ROUTE_UPLOAD:
     case GB_ROUTE_DOWNLOAD: explain_crossing(&plan, out); return GB_OK;

@@ -27,12 +27,12 @@ static gb_region_note note_on(const gb_allocation *block) {
 // Most shareable GPU memory is never shared, so its region is made only now.
 static gb_status give_region(gb_allocation *block) {
     gb_region_note note = note_on(block);
-    gb_region *region = NULL;
+    gb_region *region = nullptr;
     GB_TRY(gb_gpu_export(block->device, block->block.start, &note.handle));
     GB_TRY(gb_region_create(0, &region));
     gb_region_keep_from_children(region); // which cannot use the GPU
     *gb_region_note_of(region) = note;
-    gb_region *none = NULL;
+    gb_region *none = nullptr;
     if (!atomic_compare_exchange_strong(&block->region, &none, region)) {
         gb_region_destroy(region); // another thread was first
     }

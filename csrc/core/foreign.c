@@ -101,5 +101,6 @@ void gb_foreign_let_go(gb_foreign *self) {
 
 const gb_queue *gb_home_of(const gb_allocation *allocation) {
     const gb_foreign *self = (const gb_foreign *)allocation;
-    return allocation && allocation->origin == GB_FOREIGN && self->home.device ? &self->home : NULL;
+    return allocation && allocation->origin == GB_FOREIGN && self->home.device ? &self->home
+                                                                               : nullptr;
 }

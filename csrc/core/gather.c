@@ -6,7 +6,7 @@
 #include "core/locate.h"
 
 // Where the imaginary array starts, and the most that it spans. No real address comes near.
-#define IMAGINARY ((int64_t)1 << 60)
+static constexpr int64_t IMAGINARY = (int64_t)1 << 60;
 
 // So far apart that no axis of a row can be merged with that of the rows.
 enum { SPANS_PER_ROW = 4 };
@@ -59,7 +59,7 @@ static gb_status upload(const gb_copy *first, const gb_rows *rows, gb_range arou
     whole.axes[whole.ndim++] = (gb_axis){rows->count, {rows->dst_stride, self.spacing}};
     gb_loop_sort(&whole, GB_DST);
 
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
     GB_TRY(gb_claim_add(&claim, (gb_access){gb_loop_span(&whole, GB_DST), true, dst}));
     for (int64_t row = 0; row < rows->count && gb_any_work_is_pending(); row++) {
         const gb_range range = {rows->sources[row] + around.start, around.size};
@@ -68,7 +68,7 @@ static gb_status upload(const gb_copy *first, const gb_rows *rows, gb_range arou
     GB_TRY(gb_order_wait(order, &claim));
 
     gb_plan plan;
-    const gb_place places[2] = {{GB_ON_GPU, dst->device}, {GB_PAGEABLE, NULL}};
+    const gb_place places[2] = {{GB_ON_GPU, dst->device}, {GB_PAGEABLE, nullptr}};
     gb_plan_copy(&whole, places, false, &plan);
     return gb_copy_across_link(dst->device, &plan, &(gb_piece_mover){move_rows, &self});
 }

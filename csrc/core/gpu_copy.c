@@ -28,8 +28,7 @@ typedef struct {
     gb_tiling pieces; // of a chunk
 } gpu_copy;
 
-static gb_status enqueue_whole(const void *context, const gb_chunk *chunk, gb_stream stream) {
-    (void)chunk;
+static gb_status enqueue_whole(const void *context, const gb_chunk *, gb_stream stream) {
     const gpu_copy *copy = context;
     const gb_loop *loop = &copy->plan->loop;
     const gb_route route = copy->plan->route;
@@ -46,13 +45,12 @@ gb_status gb_copy_on_gpu(const gb_device *device, const gb_plan *plan) {
         &(gb_pipeline){.device = device, .chunks = 1, .enqueue = enqueue_whole, .context = &copy});
 }
 
-static void move_plainly(const void *unused, gb_loop *piece, gb_store store) {
-    (void)unused;
+static void move_plainly(const void *, gb_loop *piece, gb_store store) {
     gb_loop_arrange(piece, GB_DST);
     gb_host_move(piece, store);
 }
 
-const gb_piece_mover gb_plain_mover = {move_plainly, NULL};
+const gb_piece_mover gb_plain_mover = {move_plainly, nullptr};
 
 static void move_piece(const void *context, const gb_chunk *chunk, int64_t index, gb_store store) {
     const gpu_copy *copy = context;
@@ -85,7 +83,7 @@ gb_status gb_enqueue_unstaged(const gb_device *device, gb_stream stream, const g
     copy.device = device;
     copy.plan = plan;
     const bool crosses = plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD;
-    return (crosses ? enqueue_chunk : enqueue_whole)(&copy, &(gb_chunk){0}, stream);
+    return (crosses ? enqueue_chunk : enqueue_whole)(&copy, &(gb_chunk){}, stream);
 }
 
 // Pages can be faulted in just ahead of a download that goes through its array from end to end.
@@ -120,7 +118,7 @@ gb_status gb_copy_across_link(const gb_device *device, const gb_plan *plan,
     if (crossing->packs) {
         const int64_t wire_size = gb_number_size(crossing->wire.number);
         gb_loop first;
-        gb_plan_host_leg(plan, &(gb_chunk){0}, &first);
+        gb_plan_host_leg(plan, &(gb_chunk){}, &first);
         gb_tiling_create(&first, gb_other_side(crossing->host),
                          gb_piece_bytes(crossing->chunk_bytes) / wire_size, pipeline.upload,
                          &copy.pieces);

@@ -19,6 +19,5 @@ GB_INLINE gb_status gb_reserve_bytes(void **memory, int64_t *capacity, int64_t b
 }
 
 // Makes room for `count` items. `capacity` is in bytes.
-#define GB_RESERVE(items, capacity, count)           \
-    gb_reserve_bytes((void **)&(items), &(capacity), \
-                     (count) * (int64_t)sizeof(__typeof__(*(items))))
+#define GB_RESERVE(items, capacity, count) \
+    gb_reserve_bytes((void **)&(items), &(capacity), (count) * (int64_t)sizeof(typeof(*(items))))

@@ -42,8 +42,8 @@ static void write_run(const mover *how, char *dst, const char *src, int64_t byte
 
 // Gathers, converts and scatters at most a block, skipping the steps that it does not need.
 static void move_block(const mover *how, const gb_lines *lines) {
-    _Alignas(GB_CACHE_LINE) char gathered[BLOCK_BYTES];
-    _Alignas(GB_CACHE_LINE) char converted[BLOCK_BYTES];
+    alignas(GB_CACHE_LINE) char gathered[BLOCK_BYTES];
+    alignas(GB_CACHE_LINE) char converted[BLOCK_BYTES];
     const gb_line_functions *functions = how->functions;
     const int64_t count = lines->count * lines->rows;
     const int64_t dst_row = lines->count * how->dst_size;
@@ -221,8 +221,8 @@ static bool writes_long_runs(const mover *how, const gb_axis *x, uintptr_t dst) 
 // NOLINTBEGIN(misc-no-recursion): what stays in the core's cache needs no buffer
 
 // For a dense dst. Inlined, its buffer would be on the stack twice.
-__attribute__((noinline)) static void move_through_buffer(const mover *how, const gb_loop *loop) {
-    _Alignas(GB_CACHE_LINE) char buffer[BOUNCE_BYTES];
+[[gnu::noinline]] static void move_through_buffer(const mover *how, const gb_loop *loop) {
+    alignas(GB_CACHE_LINE) char buffer[BOUNCE_BYTES];
     const int64_t itemsize = gb_loop_itemsize(loop, GB_DST);
     gb_tiling parts;
     gb_tiling_create(loop, GB_DST, BOUNCE_BYTES / itemsize, false, &parts);

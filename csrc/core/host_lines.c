@@ -192,9 +192,7 @@ GB_INLINE void store_lines(char *dst, const char *src, int64_t bytes, int64_t lo
     static const gb_line_functions set = {move_##set, store_##set, convert_##set, swap_##set};
 
 #define TARGET_portable
-static void store_portable(char *dst, const char *src, int64_t bytes, int64_t lookahead,
-                           gb_store store) {
-    (void)lookahead, (void)store;
+static void store_portable(char *dst, const char *src, int64_t bytes, int64_t, gb_store) {
     memcpy(dst, src, bytes);
 }
 DEFINE_LINE_FUNCTIONS(portable)
@@ -204,7 +202,7 @@ static const gb_line_functions *chosen = &portable;
 #ifdef __x86_64__
 static bool can_demote;
 
-#define TARGET_avx2 __attribute__((target("avx2,cldemote")))
+#define TARGET_avx2 [[gnu::target("avx2,cldemote")]]
 TARGET_avx2 static inline void stream_line(char *dst, const char *src) {
     const __m256i low = _mm256_loadu_si256((const void *)src);
     const __m256i high = _mm256_loadu_si256((const void *)(src + sizeof low));
@@ -229,7 +227,7 @@ TARGET_avx2 static void store_avx2(char *dst, const char *src, int64_t bytes, in
 }
 DEFINE_LINE_FUNCTIONS(avx2)
 
-__attribute__((constructor)) static void choose_instruction_set(void) {
+[[gnu::constructor]] static void choose_instruction_set(void) {
     const char *disabled = getenv("GPUBUF_DISABLE_AVX2"); // NOLINT(concurrency-mt-unsafe)
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && !(disabled && strcmp(disabled, "1") == 0)) {

@@ -19,8 +19,8 @@ static _Atomic(import *) released; // a stack; whoever finds it empty sends for 
 static pthread_mutex_t closing_lock;
 
 static void forget_released(void) {
-    released = NULL;
-    pthread_mutex_init(&closing_lock, NULL);
+    released = nullptr;
+    pthread_mutex_init(&closing_lock, nullptr);
 }
 GB_RESET_IN_EACH_PROCESS(forget_released)
 
@@ -31,7 +31,7 @@ static void finish(import *self) {
 
 void gb_imports_close_released(void) {
     pthread_mutex_lock(&closing_lock);
-    for (import *next = atomic_exchange(&released, NULL); next;) {
+    for (import *next = atomic_exchange(&released, nullptr); next;) {
         import *self = next;
         next = self->next_released;
         // A mapping that stays open has to keep its hold.
@@ -44,8 +44,7 @@ void gb_imports_close_released(void) {
     pthread_mutex_unlock(&closing_lock);
 }
 
-static gb_status close_in_task(void *unused, gb_status so_far) {
-    (void)unused;
+static gb_status close_in_task(void *, gb_status so_far) {
     gb_imports_close_released();
     return so_far;
 }
@@ -54,10 +53,10 @@ static gb_status close_in_task(void *unused, gb_status so_far) {
 static void send_for_closer(const gb_device *gpu) {
     const gb_task_request request = {
         .run = close_in_task, .context = "", .length = GB_TASK_BLOCKING};
-    GB_SCOPED(gb_work_drop) gb_work *task = NULL;
+    GB_SCOPED(gb_work_drop) gb_work *task = nullptr;
     if (gb_task_create(&request, &task) == GB_OK) {
         task->gpus = gb_set_of(gpu);
-        gb_task_start(task, &(gb_work_list){0}, 0, 0);
+        (void)gb_task_start(task, &(gb_work_list){}, 0, 0);
     }
 }
 
@@ -121,7 +120,7 @@ static gb_status map_on_gpu(import *self, const gb_region_note *note, uintptr_t 
 
 static gb_status attach(import *self, const gb_region_name *name) {
     gb_allocation *allocation = &self->foreign.allocation;
-    gb_region *region = NULL;
+    gb_region *region = nullptr;
     GB_TRY(gb_region_hold(name, &region));
     allocation->region = region;
     const gb_region_note note = *gb_region_note_of(region);

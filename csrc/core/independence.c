@@ -53,7 +53,7 @@ static bool are_apart(search *self, gb_side side, gb_side later) {
 gb_status gb_batch_is_independent(const gb_batch *batch, int64_t comparisons,
                                   bool *out_independent) {
     const int64_t count = batch->end - batch->begin;
-    span *spans = reallocarray(NULL, count, 2 * sizeof *spans);
+    span *spans = reallocarray(nullptr, count, 2 * sizeof *spans);
     if (!spans) {
         return GB_FAIL_NO_HOST_MEMORY();
     }

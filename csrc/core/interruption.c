@@ -7,8 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static _Thread_local gb_interrupter *current;
-static _Thread_local enum { UNKNOWN, MAIN, OTHER } role;
+static thread_local gb_interrupter *current;
+static thread_local enum { UNKNOWN, MAIN, OTHER } role;
 
 // The thread that forks is the child's main one.
 static void forget_role(void) {

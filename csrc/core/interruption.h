@@ -8,7 +8,7 @@
 #include "common/status.h"
 
 typedef struct gb_interrupter {
-    bool (*wants_to_stop)(void *context); // NULL makes a stretch uninterruptible
+    bool (*wants_to_stop)(void *context); // nullptr makes a stretch uninterruptible
     void *context;
     int64_t due_ns;
     struct gb_interrupter *outer;
@@ -23,7 +23,7 @@ void gb_interrupter_remove(gb_interrupter *);
     GB_SCOPED(gb_interrupter_remove)                                                   \
     gb_interrupter interrupter = {.wants_to_stop = (function), .context = (argument)}; \
     gb_interrupter_install(&interrupter)
-#define GB_UNINTERRUPTED() GB_INTERRUPT_BY(NULL, NULL)
+#define GB_UNINTERRUPTED() GB_INTERRUPT_BY(nullptr, nullptr)
 
 // When this thread should next check, or GB_NEVER.
 int64_t gb_interruption_due_ns(void);

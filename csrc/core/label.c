@@ -23,12 +23,12 @@ void gb_label_drop(gb_label **label) {
     if (*label && --(*label)->references == 0) {
         free(*label);
     }
-    *label = NULL;
+    *label = nullptr;
 }
 
 int gb_label_compare(const gb_label *a, const gb_label *b) {
     if (!a || !b) {
-        return (a != NULL) - (b != NULL);
+        return (a != nullptr) - (b != nullptr);
     }
     const int order = memcmp(a->text, b->text, gb_min(a->bytes, b->bytes));
     return order != 0 ? order : (a->bytes > b->bytes) - (a->bytes < b->bytes);

@@ -16,7 +16,7 @@ typedef struct {
 
 gb_status gb_label_create(const char *text, int64_t bytes, gb_label **out);
 
-// In all of these, NULL stands for no label.
+// In all of these, nullptr stands for no label.
 
 gb_label *gb_label_retain(gb_label *);
 void gb_label_drop(gb_label **);

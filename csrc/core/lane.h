@@ -7,7 +7,7 @@
 
 enum { GB_LANE_STREAMS = 2, GB_LANE_EVENTS = 32 };
 
-// Streams and events are NULL until gb_lane_stream and gb_lane_event create them.
+// Streams and events are nullptr until gb_lane_stream and gb_lane_event create them.
 typedef struct gb_lane {
     const gb_device *device;
     gb_stream streams[GB_LANE_STREAMS];
@@ -16,7 +16,7 @@ typedef struct gb_lane {
 } gb_lane;
 
 gb_status gb_lane_take(const gb_device *, gb_lane **out);
-// Its streams must be idle. Does nothing to NULL.
+// Its streams must be idle. Does nothing to nullptr.
 void gb_lane_give_back(gb_lane **);
 
 // These are called inside GB_ENTER.

@@ -11,7 +11,7 @@ enum {
     MIN_SPLIT_ITEMS = 1 << 21, // enough to repay a second launch
 };
 
-#define MAX_LAUNCH_ITEMS GB_GIB
+static constexpr int64_t MAX_LAUNCH_ITEMS = GB_GIB;
 
 void gb_launches_create(const gb_loop *loop, gb_tiling *out) {
     gb_tiling_create(loop, GB_SRC, MAX_LAUNCH_ITEMS, false, out);

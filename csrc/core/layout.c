@@ -1,11 +1,12 @@
 #include "core/layout.h"
 
 #include <inttypes.h>
+#include <stdckdint.h>
 #include <stdio.h>
 
-#define MAX_ALIGN (2 * GB_MIB)
+static constexpr int64_t MAX_ALIGN = 2 * GB_MIB;
 // Leaves room to round a size up, and to add two spans, without overflow.
-#define MAX_BYTES ((int64_t)1 << 60)
+static constexpr int64_t MAX_BYTES = (int64_t)1 << 60;
 
 int64_t gb_layout_size(const gb_layout *layout) {
     int64_t size = 1;
@@ -119,8 +120,7 @@ gb_status gb_layout_create(int ndim, const int64_t *shape, int64_t itemsize, int
         out->strides[axis] = stride;
         empty |= shape[axis] == 0;
         // As in NumPy, an empty axis counts as one item here, so that the strides stay meaningful.
-        if (__builtin_mul_overflow(gb_max(stride, 1), gb_max(shape[axis], 1), &stride) ||
-            stride > MAX_BYTES) {
+        if (ckd_mul(&stride, gb_max(stride, 1), gb_max(shape[axis], 1)) || stride > MAX_BYTES) {
             return GB_FAIL(GB_BAD_VALUE, "shape %s is too large with items of %" PRId64 " bytes%s",
                            gb_shape_to_text(ndim, shape).text, itemsize,
                            request->has_pitch ? " at that pitch" : "");
@@ -141,9 +141,8 @@ gb_status gb_layout_check(const gb_layout *layout) {
                            gb_shape_to_text(layout->ndim, layout->shape).text);
         }
         int64_t reach = 0;
-        fits = fits && !__builtin_mul_overflow(bytes, gb_max(extent, 1), &bytes) &&
-               bytes <= MAX_BYTES &&
-               !__builtin_mul_overflow(gb_max(extent - 1, 0), layout->strides[axis], &reach) &&
+        fits = fits && !ckd_mul(&bytes, bytes, gb_max(extent, 1)) && bytes <= MAX_BYTES &&
+               !ckd_mul(&reach, gb_max(extent - 1, 0), layout->strides[axis]) &&
                reach >= -MAX_BYTES && reach <= MAX_BYTES && (span += gb_abs(reach)) <= MAX_BYTES;
     }
     return fits ? GB_OK
@@ -160,8 +159,7 @@ static gb_status complete_shape(const gb_layout *layout, int ndim, int64_t *shap
     bool empty = false;
     for (int axis = 0; axis < ndim && possible; axis++) {
         possible = (shape[axis] >= 0 || unknown == GB_NO_AXIS) &&
-                   !__builtin_mul_overflow(bytes, gb_max(shape[axis], 1), &bytes) &&
-                   bytes <= MAX_BYTES;
+                   !ckd_mul(&bytes, bytes, gb_max(shape[axis], 1)) && bytes <= MAX_BYTES;
         unknown = shape[axis] < 0 ? axis : unknown;
         empty |= shape[axis] == 0;
     }

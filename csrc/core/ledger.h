@@ -36,5 +36,5 @@ gb_memory_stats gb_stats_of(const gb_device *, gb_kind);
 // Whether a live allocation holds the address.
 bool gb_ledger_find(uintptr_t address, gb_record *out);
 
-// The live allocations of some kinds, a bit for each, on a device or with NULL on any.
+// The live allocations of some kinds, a bit for each, on a device or with nullptr on any.
 gb_status gb_ledger_read(unsigned kinds, const gb_device *, gb_records *out);

@@ -52,7 +52,7 @@ gb_status gb_inspect(gb_range range, gb_inspection *out) {
 
 static gb_place place_in(gb_heap heap, const gb_device *device) {
     if (heap == GB_HEAP_HOST) {
-        return (gb_place){GB_PAGEABLE, NULL};
+        return (gb_place){GB_PAGEABLE, nullptr};
     }
     return (gb_place){heap == GB_HEAP_PINNED ? GB_PAGE_LOCKED : GB_ON_GPU, device};
 }
@@ -66,7 +66,7 @@ static gb_status locate_outside(gb_range range, gb_place *out) {
     }
     gb_inspection found;
     GB_TRY(gb_inspect(range, &found));
-    *out = place_in(found.whole && !found.in_pin ? found.info.heap : GB_HEAP_HOST, NULL);
+    *out = place_in(found.whole && !found.in_pin ? found.info.heap : GB_HEAP_HOST, nullptr);
     out->gpu = found.info.device;
     return GB_OK;
 }
@@ -83,8 +83,8 @@ gb_status gb_locate(const gb_allocation *allocation, gb_range range, gb_place *o
         *out_users = out_place->gpu ? GB_ALL_GPUS : 0;
         return GB_OK;
     }
-    *out_place =
-        allocation ? place_in(allocation->heap, allocation->device) : place_in(GB_HEAP_HOST, NULL);
+    *out_place = allocation ? place_in(allocation->heap, allocation->device)
+                            : place_in(GB_HEAP_HOST, nullptr);
     *out_users = out_place->gpu && allocation->exposed ? gb_gpus_reaching(allocation) : 0;
     return GB_OK;
 }

@@ -7,7 +7,7 @@
 // Stands for memory that gpubuf has just obtained from NumPy, which no GPU can know about.
 extern gb_allocation gb_ordinary_memory;
 
-// Whether pageable memory may have been page-locked by now. `allocation` is NULL for memory from
+// Whether pageable memory may have been page-locked by now. `allocation` is nullptr for memory from
 // outside that the host can reach.
 bool gb_may_be_locked(const gb_allocation *allocation);
 

@@ -20,7 +20,7 @@ typedef struct {
 // From its lowest byte to its highest; of size 0 if it is empty.
 gb_range gb_array_span(const gb_array *);
 
-#define GB_BYTES ((gb_type){GB_UINT8, false})
+constexpr gb_type GB_BYTES = {GB_UINT8, false};
 
 typedef struct {
     int64_t extent;

@@ -7,7 +7,7 @@
 enum { IDLE_POLL_NS = 1000000 };
 enum { MARKS_PER_POLL = 16 };
 enum { UNHURRIED, HURRIED, RETIRED };
-#define WHOLE_DEVICE UINT64_MAX // in place of a stream's id
+static constexpr uint64_t WHOLE_DEVICE = UINT64_MAX; // in place of a stream's id
 
 typedef struct mark {
     gb_work work;
@@ -53,7 +53,7 @@ static void poll(gb_work *work) {
     const gb_status status = poll_event(self, &done);
     if (status != GB_OK) {
         // Unless the device is lost, it may still be using the memory.
-        self->device->backend->wait(self->device);
+        (void)self->device->backend->wait(self->device);
     }
     if (done || status != GB_OK) {
         gb_work_finish(work, status);
@@ -119,7 +119,7 @@ static void finish_many(mark *first) {
     }
 }
 
-// Returns the stream's first mark that has not been reached, or NULL.
+// Returns the stream's first mark that has not been reached, or nullptr.
 static mark *retire_reached(mark *first) {
     mark *last = first->last_on_stream;
     while (first && gb_work_wait(&first->work, 0)) {
@@ -149,8 +149,7 @@ static void rest_and_take_arrivals(bool watching, struct mark_queue *out) {
     pthread_mutex_unlock(&monitor.lock);
 }
 
-static void *watch(void *unused) {
-    (void)unused;
+static void *watch(void *) {
     struct mark_queue firsts = STAILQ_HEAD_INITIALIZER(firsts);
     struct mark_queue round = STAILQ_HEAD_INITIALIZER(round);
     for (int64_t since = 0;;) {
@@ -171,13 +170,14 @@ static void *watch(void *unused) {
             gb_back_off(&since);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 // Leaves the mark without an event if it has to create one, for which the pool then has room.
 static gb_status take_spare_event(mark *self) {
     event_pool *pool = &spare_events[self->device->index][self->timed];
-    if (!watcher_started && !(watcher_started = gb_start_thread("gpubuf-watcher", watch, NULL))) {
+    if (!watcher_started &&
+        !(watcher_started = gb_start_thread("gpubuf-watcher", watch, nullptr))) {
         return GB_FAIL(GB_OUT_OF_MEMORY, "cannot start a thread to watch the stream");
     }
     if (pool->count == 0) {

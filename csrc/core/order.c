@@ -32,7 +32,7 @@ static gb_gpu_set stream_gpus(const gb_order *order, const gb_claim *claim) {
 }
 
 static gb_status mark_home(const gb_queue *home, gb_work_list *out) {
-    GB_SCOPED(gb_work_drop) gb_work *mark = NULL;
+    GB_SCOPED(gb_work_drop) gb_work *mark = nullptr;
     GB_TRY(gb_queue_mark(*home, false, &mark));
     return gb_work_list_append(out, mark);
 }
@@ -88,9 +88,9 @@ static gb_status follow(const earlier_work *earlier, const gb_queue *stream) {
 }
 
 static gb_status wait_for_earlier(const gb_order *order, const gb_claim *claim) {
-    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_SCOPED(clear_earlier) earlier_work earlier = {};
     GB_TRY(find_earlier(order, claim, &earlier));
-    return follow(&earlier, NULL);
+    return follow(&earlier, nullptr);
 }
 
 gb_status gb_order_wait(const gb_order *order, const gb_claim *claim) {
@@ -107,7 +107,7 @@ gb_status gb_order_wait(const gb_order *order, const gb_claim *claim) {
 }
 
 gb_status gb_wait_to_access(gb_access access) {
-    GB_SCOPED(gb_claim_clear) gb_claim one = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim one = {};
     GB_TRY(gb_claim_add(&one, access));
     return gb_order_wait(&gb_default_order, &one);
 }
@@ -115,12 +115,12 @@ gb_status gb_wait_to_access(gb_access access) {
 const gb_device *gb_order_gpu(const gb_order *order, const gb_claim *claim) {
     gb_gpu_set gpus = stream_gpus(order, claim);
     return __builtin_popcountll(gpus) == 1 && (claim->owners & ~gpus) == 0 ? gb_take_gpu(&gpus)
-                                                                           : NULL;
+                                                                           : nullptr;
 }
 
 gb_status gb_order_is_clear(const gb_order *order, const gb_claim *claim, bool *out_clear) {
     GB_ENTER(gb_order_gpu(order, claim));
-    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_SCOPED(clear_earlier) earlier_work earlier = {};
     GB_TRY(gb_stream_poll(order->stream.handle, out_clear));
     GB_TRY(*out_clear ? find_earlier(order, claim, &earlier) : GB_OK);
     for (int64_t i = 0; i < earlier.list.count && *out_clear; i++) {
@@ -139,7 +139,7 @@ gb_status gb_order_queue(const gb_order *order, const gb_claim *claim, gb_enqueu
                          const void *context, gb_work **out) {
     const gb_queue stream = {gb_order_gpu(order, claim), order->stream.handle};
     GB_ENTER(stream.device);
-    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_SCOPED(clear_earlier) earlier_work earlier = {};
     GB_TRY(find_earlier(order, claim, &earlier));
     GB_TRY(follow(&earlier, &stream));
     GB_TRY(gb_mark_create(stream.device, false, out));
@@ -151,7 +151,7 @@ gb_status gb_order_queue(const gb_order *order, const gb_claim *claim, gb_enqueu
                                  ? gb_mark_record(*out, stream.handle, earlier.as_of)
                                  : queued;
     if (marked != GB_OK) {
-        gb_stream_wait(stream.handle); // what was queued has no mark to keep its memory
+        (void)gb_stream_wait(stream.handle); // what was queued has no mark to keep its memory
         return queued != GB_OK ? queued : marked;
     }
     for (int64_t i = 0; i < claim->count; i++) {
@@ -163,7 +163,7 @@ gb_status gb_order_queue(const gb_order *order, const gb_claim *claim, gb_enqueu
 
 gb_status gb_order_defer(const gb_order *order, const gb_claim *claim,
                          const gb_task_request *request, gb_work **out) {
-    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_SCOPED(clear_earlier) earlier_work earlier = {};
     GB_TRY(gb_fence_gpus(claim->users, &earlier.list));
     for (int64_t i = 0; i < earlier.list.count && request->length == GB_TASK_SHORT; i++) {
         gb_work_wait(earlier.list.items[i], 0); // on an idle GPU it is over, and needs no watcher
@@ -207,7 +207,7 @@ gb_status gb_lend_to_host(gb_access access) {
     gb_allocation *allocation = access.allocation;
     // A forked child has its own copy of pinned memory, but none of managed memory.
     GB_TRY(allocation->heap == GB_HEAP_MANAGED ? gb_device_check(allocation->device) : GB_OK);
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
     GB_TRY(gb_claim_add(&claim, access));
     claim.users |= needs_idle_device(allocation) ? gb_set_of(allocation->device) : 0;
     GB_TRY(gb_order_wait(&gb_default_order, &claim));
@@ -218,7 +218,7 @@ gb_status gb_lend_to_host(gb_access access) {
 static gb_status make_stream_wait(const gb_order *order, const gb_claim *claim,
                                   const gb_device *gpu) {
     GB_ENTER(gpu);
-    GB_SCOPED(clear_earlier) earlier_work earlier = {0};
+    GB_SCOPED(clear_earlier) earlier_work earlier = {};
     GB_TRY(find_earlier(order, claim, &earlier));
     return follow(&earlier, &(gb_queue){gpu, order->stream.handle});
 }
@@ -230,7 +230,7 @@ gb_status gb_order_hold_back(const gb_order *order, const gb_claim *claim) {
 }
 
 gb_status gb_lend_address(gb_access access, const gb_order *order) {
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
     GB_TRY(gb_claim_add(&claim, access));
     GB_TRY(gb_order_hold_back(order, &claim));
     gb_expose(access.allocation);
@@ -249,10 +249,10 @@ gb_status gb_order_adopt(gb_access access, gb_stream handle) {
     if (idle) {
         return GB_OK;
     }
-    GB_SCOPED(gb_work_drop) gb_work *mark = NULL;
+    GB_SCOPED(gb_work_drop) gb_work *mark = nullptr;
     GB_TRY(gb_mark_create(stream.device, false, &mark));
     // The work is the owner's, and so is keeping the memory for it.
-    GB_TRY(gb_work_add(mark, (gb_access){access.range, true, NULL}));
+    GB_TRY(gb_work_add(mark, (gb_access){access.range, true, nullptr}));
     return gb_mark_record(mark, stream.handle, 0);
 }
 

@@ -38,8 +38,8 @@ gb_status gb_order_wait(const gb_order *, const gb_claim *);
 // Rule 1, for a single range.
 gb_status gb_wait_to_access(gb_access);
 
-// Rule 2, for a call that only queues work. This is the GPU to do that on, or NULL if the stream is
-// not on the one that has the memory.
+// Rule 2, for a call that only queues work. This is the GPU to do that on, or nullptr if the stream
+// is not on the one that has the memory.
 const gb_device *gb_order_gpu(const gb_order *, const gb_claim *);
 // Whether work queued now would start at once.
 gb_status gb_order_is_clear(const gb_order *, const gb_claim *, bool *out_clear);
@@ -70,5 +70,5 @@ gb_status gb_order_adopt(gb_access, gb_stream);
 
 // Rule 5 is in what these keep: work holds its allocations, and core/aside.h the exposed ones.
 
-// Waits for all work on a device, or with NULL on every one, and reclaims what was set aside.
+// Waits for all work on a device, or with nullptr on every one, and reclaims what was set aside.
 gb_status gb_synchronize(const gb_device *);

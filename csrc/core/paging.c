@@ -9,12 +9,12 @@
 gb_range gb_untouched_dst(const gb_loop *loop) {
     const gb_range span = gb_loop_span(loop, GB_DST);
     if (span.size < 2 * GB_HUGE_PAGE || !gb_loop_is_dense(loop, GB_DST)) {
-        return (gb_range){0};
+        return (gb_range){};
     }
     const uintptr_t middle = (span.start + span.size / 2) / GB_HUGE_PAGE * GB_HUGE_PAGE;
     unsigned char resident = 1;
     const bool known = mincore((void *)(middle + GB_HUGE_PAGE - getpagesize()), 1, &resident) == 0;
-    return known && !(resident & 1) ? span : (gb_range){0};
+    return known && !(resident & 1) ? span : (gb_range){};
 }
 
 int64_t gb_huge_pages(gb_range range) {

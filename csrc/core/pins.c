@@ -32,8 +32,8 @@ long gb_pin_departures(void) {
 }
 
 static pin *first_meeting(gb_range range) {
-    char *entry = (char *)gb_index_next(&pins, range, NULL);
-    return entry ? (pin *)(entry - offsetof(pin, entry)) : NULL;
+    char *entry = (char *)gb_index_next(&pins, range, nullptr);
+    return entry ? (pin *)(entry - offsetof(pin, entry)) : nullptr;
 }
 
 static bool retain_unless_released(gb_allocation *allocation) {
@@ -46,7 +46,7 @@ static bool retain_unless_released(gb_allocation *allocation) {
 
 static gb_allocation *find_covering(gb_range range, bool revives) {
     if (!gb_any_pins()) {
-        return NULL;
+        return nullptr;
     }
     pthread_mutex_lock(&lock);
     pin *found = first_meeting(range);
@@ -54,7 +54,7 @@ static gb_allocation *find_covering(gb_range range, bool revives) {
                       (retain_unless_released(&found->allocation) ||
                        (revives && gb_take_back(&found->allocation)));
     pthread_mutex_unlock(&lock);
-    return held ? &found->allocation : NULL;
+    return held ? &found->allocation : nullptr;
 }
 
 gb_allocation *gb_pin_covering(gb_range range) {
@@ -63,12 +63,12 @@ gb_allocation *gb_pin_covering(gb_range range) {
 
 const gb_device *gb_pin_meeting(gb_range range) {
     if (!gb_any_pins()) {
-        return NULL;
+        return nullptr;
     }
     pthread_mutex_lock(&lock);
     const pin *found =
         arriving && gb_ranges_meet(arriving->entry.range, range) ? arriving : first_meeting(range);
-    const gb_device *device = found ? found->allocation.device : NULL;
+    const gb_device *device = found ? found->allocation.device : nullptr;
     pthread_mutex_unlock(&lock);
     return device;
 }
@@ -82,7 +82,7 @@ static void announce(const pin *fresh) {
 
 static void admit(pin *fresh) {
     pthread_mutex_lock(&lock);
-    arriving = NULL;
+    arriving = nullptr;
     gb_index_insert(&pins, &fresh->entry);
     pthread_mutex_unlock(&lock);
 }
@@ -90,7 +90,7 @@ static void admit(pin *fresh) {
 static void dismiss(pin *self) {
     pthread_mutex_lock(&lock);
     if (self == arriving) {
-        arriving = NULL;
+        arriving = nullptr;
     } else {
         gb_index_remove(&pins, &self->entry);
     }
@@ -168,7 +168,7 @@ gb_status gb_pin(gb_allocation *memory, gb_range range, bool read_only, const gb
         return status;
     }
     // A pin that was released, but not yet undone, may be in the way.
-    GB_TRY(gb_synchronize(NULL));
+    GB_TRY(gb_synchronize(nullptr));
     return try_to_pin(memory, range, read_only, device, out);
 }
 

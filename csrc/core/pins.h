@@ -13,10 +13,10 @@ gb_status gb_pin_undo(gb_allocation *);
 
 bool gb_any_pins(void);
 
-// A new reference to the pin that covers the range and has not been released, or NULL.
+// A new reference to the pin that covers the range and has not been released, or nullptr.
 gb_allocation *gb_pin_covering(gb_range);
 
-// The GPU of a pin that meets the range, or NULL. A pin counts from before the driver locks its
+// The GPU of a pin that meets the range, or nullptr. A pin counts from before the driver locks its
 // pages until after it has unlocked them.
 const gb_device *gb_pin_meeting(gb_range);
 

@@ -23,14 +23,14 @@ typedef struct {
     gb_lease ring, device_slots;
     int64_t check_ns, yield_ns; // when to look for an interruption, and when to share the staging
     _Atomic int64_t chunks;     // counted from those that are done; cut short to pause
-    _Alignas(GB_CACHE_LINE) int64_t queued; // chunks handed to the GPU
-    int64_t arrived;                        // chunks that the GPU is known to have finished
+    alignas(GB_CACHE_LINE) int64_t queued; // chunks handed to the GPU
+    int64_t arrived;                       // chunks that the GPU is known to have finished
 
     // Pieces are numbered through all chunks, and claimed in order while their chunk is open.
-    _Alignas(GB_CACHE_LINE) _Atomic int64_t open_chunks;
-    _Alignas(GB_CACHE_LINE) _Atomic int64_t next_piece;
+    alignas(GB_CACHE_LINE) _Atomic int64_t open_chunks;
+    alignas(GB_CACHE_LINE) _Atomic int64_t next_piece;
     struct {
-        _Alignas(GB_CACHE_LINE) _Atomic int64_t pieces_moved; // over all its chunks
+        alignas(GB_CACHE_LINE) _Atomic int64_t pieces_moved; // over all its chunks
     } slots[GB_LANE_EVENTS];
 } run;
 
@@ -131,13 +131,13 @@ static bool can_enqueue(const run *state) {
 static gb_status enqueue_next(run *state) {
     const int64_t index = state->queued++;
     const gb_chunk chunk = chunk_at(state, index);
-    gb_stream stream = NULL;
+    gb_stream stream = nullptr;
     GB_TRY(gb_lane_stream(state->lane, index % state->device_slots.slots, &stream));
     GB_TRY(state->work->enqueue(state->work->context, &chunk, stream));
     if (!is_awaited(state, index)) {
         return GB_OK;
     }
-    gb_event event = NULL;
+    gb_event event = nullptr;
     GB_TRY(gb_lane_event(state->lane, index % state->ring.slots, &event));
     return gb_event_record(event, stream);
 }
@@ -204,9 +204,9 @@ static gb_status drive(run *state) {
 static gb_status run_stretch(const gb_pipeline *work, progress *done) {
     const int64_t chunks = work->chunks - done->chunks;
     GB_ENTER(work->device);
-    GB_SCOPED(gb_lane_give_back) gb_lane *lane = NULL;
-    GB_SCOPED(gb_lease_end) gb_lease ring = {0};
-    GB_SCOPED(gb_lease_end) gb_lease device_slots = {0};
+    GB_SCOPED(gb_lane_give_back) gb_lane *lane = nullptr;
+    GB_SCOPED(gb_lease_end) gb_lease ring = {};
+    GB_SCOPED(gb_lease_end) gb_lease device_slots = {};
     const int64_t ring_slots =
         gb_clamp(GB_MAX_RING / gb_max(work->pinned_bytes, 1), 1, gb_min(chunks, GB_LANE_EVENTS));
     // With no kernel to hide, a second stream only makes transfers compete.
@@ -239,14 +239,14 @@ static gb_status run_stretch(const gb_pipeline *work, progress *done) {
     gb_job_withdraw(&job);
     if (status != GB_OK) {
         // What was queued still uses the staging and the operands.
-        gb_lane_wait(lane, device_slots.slots);
+        (void)gb_lane_wait(lane, device_slots.slots);
     }
     done->chunks += state.chunks;
     return status;
 }
 
 gb_status gb_pipeline_run(const gb_pipeline *work) {
-    for (progress done = {0}; done.chunks < work->chunks;) {
+    for (progress done = {}; done.chunks < work->chunks;) {
         GB_TRY(gb_check_interruption());
         GB_TRY(run_stretch(work, &done));
     }

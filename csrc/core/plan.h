@@ -11,7 +11,7 @@ typedef enum {
 
 typedef struct {
     gb_space space;
-    const gb_device *gpu; // NULL if no GPU knows the memory
+    const gb_device *gpu; // nullptr if no GPU knows the memory
 } gb_place;
 
 typedef enum {

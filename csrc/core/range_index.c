@@ -29,8 +29,8 @@ static gb_indexed *with_child(gb_indexed *node, int side, gb_indexed *child) {
 
 static gb_indexed *insert(gb_indexed *node, gb_indexed *entry) {
     if (!node) {
-        entry->children[LEFT] = NULL;
-        return with_child(entry, RIGHT, NULL);
+        entry->children[LEFT] = nullptr;
+        return with_child(entry, RIGHT, nullptr);
     }
     const int side = precedes(node, entry);
     gb_indexed *child = insert(node->children[side], entry);
@@ -58,7 +58,7 @@ static gb_indexed *without(gb_indexed *node, const gb_indexed *entry) {
 
 static gb_indexed *next(gb_indexed *node, gb_range range, const gb_indexed *previous) {
     if (!node || node->highest_end <= range.start) {
-        return NULL;
+        return nullptr;
     }
     if (!previous || precedes(previous, node)) {
         gb_indexed *earlier = next(node->children[LEFT], range, previous);
@@ -68,7 +68,7 @@ static gb_indexed *next(gb_indexed *node, gb_range range, const gb_indexed *prev
     }
     return node->range.start < range.start + range.size
                ? next(node->children[RIGHT], range, previous)
-               : NULL;
+               : nullptr;
 }
 
 // NOLINTEND(misc-no-recursion)
@@ -82,5 +82,5 @@ void gb_index_remove(gb_range_index *index, const gb_indexed *entry) {
 }
 
 gb_indexed *gb_index_next(const gb_range_index *index, gb_range range, const gb_indexed *previous) {
-    return range.size > 0 ? next(index->root, range, previous) : NULL;
+    return range.size > 0 ? next(index->root, range, previous) : nullptr;
 }

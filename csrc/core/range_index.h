@@ -18,10 +18,10 @@ typedef struct {
 void gb_index_insert(gb_range_index *, gb_indexed *);
 void gb_index_remove(gb_range_index *, const gb_indexed *);
 
-// The first entry that meets `range` and comes after `previous`, or NULL. `previous` may be NULL,
-// or an entry that has since been removed.
+// The first entry that meets `range` and comes after `previous`, or nullptr. `previous` may be
+// nullptr, or an entry that has since been removed.
 gb_indexed *gb_index_next(const gb_range_index *, gb_range range, const gb_indexed *previous);
 
-#define GB_FOR_EACH_MEETING(entry, index, range)                            \
-    for (gb_indexed * (entry) = gb_index_next(index, range, NULL); (entry); \
+#define GB_FOR_EACH_MEETING(entry, index, range)                               \
+    for (gb_indexed * (entry) = gb_index_next(index, range, nullptr); (entry); \
          (entry) = gb_index_next(index, range, entry))

@@ -22,7 +22,7 @@ typedef struct {
 
 struct gb_region {
     gb_region_name name;
-    // NULL in a child that it was kept from. Without a hold, the addresses are only reserved.
+    // nullptr in a child that it was kept from. Without a hold, the addresses are only reserved.
     header *pages;
     int64_t holds;
     bool awaits_destroy; // it came from gb_region_create, here or before a fork
@@ -39,12 +39,12 @@ static int64_t our_regions;
 static void disown_regions(void) {
     for (gb_region *region = LIST_FIRST(&regions); region; region = LIST_NEXT(region, link)) {
         region->ours = false;
-        region->pages = region->kept_from_children ? NULL : region->pages;
+        region->pages = region->kept_from_children ? nullptr : region->pages;
     }
     if (our_file.process != 0) {
         close(our_file.descriptor);
     }
-    our_file = (gb_region_name){0};
+    our_file = (gb_region_name){};
     our_regions = 0;
 }
 
@@ -107,7 +107,7 @@ static gb_status find_creator(const gb_region_name *name) {
         return GB_OK;
     }
     const bool forbidden = !exists && errno == EACCES; // as a process that is not yet reaped is
-    gb_region_name here = {0};
+    gb_region_name here = {};
     read_boot_id(&here);
     if (memcmp(here.boot_id, name->boot_id, sizeof here.boot_id) != 0) {
         return GB_FAIL(GB_BAD_VALUE, "the memory was shared on another host, or before a restart");
@@ -295,7 +295,7 @@ static gb_region *find_known(const gb_region_name *name) {
             return region;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static gb_status hold(const gb_region_name *name, gb_region **out) {
@@ -325,7 +325,7 @@ gb_status gb_region_hold(const gb_region_name *name, gb_region **out) {
 
 void gb_region_let_go(gb_region **variable) {
     gb_region *region = *variable;
-    *variable = NULL;
+    *variable = nullptr;
     if (!region) {
         return;
     }

@@ -40,7 +40,7 @@ void gb_region_destroy(gb_region *);
 
 // Fails with GB_BAD_VALUE if nobody holds the region any longer, or its creator is out of reach.
 gb_status gb_region_hold(const gb_region_name *, gb_region **out);
-// Drops a hold, unless it is NULL.
+// Drops a hold, unless it is nullptr.
 void gb_region_let_go(gb_region **);
 
 // The rest need a hold.

@@ -28,7 +28,8 @@ gb_size_text gb_size_to_text(int64_t bytes) {
 static int64_t find_rivals(const gb_allocation_request *request, gb_records *out) {
     const bool pinned = gb_limit_on(request->kind) == GB_PINNED_LIMIT;
     const unsigned kinds = pinned ? 1U << GB_PINNED | 1U << GB_MAPPED : 1U << request->kind;
-    gb_ledger_read(kinds, pinned ? NULL : request->device, out); // even a part is worth naming
+    // Even a part is worth naming.
+    (void)gb_ledger_read(kinds, pinned ? nullptr : request->device, out);
     gb_records_total(out);
     int64_t bytes = 0;
     for (int64_t i = 0; i < out->count; i++) {
@@ -68,7 +69,7 @@ static gb_status describe_room(const gb_allocation_request *request, const gb_de
 gb_status gb_refuse_request(const gb_allocation_request *request, const gb_device *holder) {
     clause room;
     GB_TRY(describe_room(request, holder, &room));
-    GB_SCOPED(gb_records_clear) gb_records rivals = {0};
+    GB_SCOPED(gb_records_clear) gb_records rivals = {};
     const int64_t live_bytes = find_rivals(request, &rivals);
     return GB_FAIL(
         GB_OUT_OF_MEMORY, "cannot allocate %s of %s memory on %s: %s; gpubuf has %s live%s",

@@ -115,7 +115,7 @@ int64_t gb_staging_bytes(void) {
 }
 
 static gb_status try_to_resize(int64_t bytes) {
-    gb_allocation *unused[ARENAS] = {NULL};
+    gb_allocation *unused[ARENAS] = {nullptr};
     pthread_mutex_lock(&creation_lock);
     const gb_status status = resize_arenas(bytes, unused);
     pthread_mutex_unlock(&creation_lock);
@@ -185,7 +185,7 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, bool
         }
         if (gb_now_ns() >= deadline) {
             pthread_mutex_unlock(&monitor.lock);
-            return (gb_lease){0};
+            return (gb_lease){};
         }
         await_change(deadline);
     }

@@ -4,9 +4,9 @@
 
 #include "backend/backend.h"
 
-#define GB_DEFAULT_STAGING (64 * GB_MIB)
-#define GB_LEAST_STAGING (16 * GB_MIB)
-#define GB_MOST_STAGING GB_GIB
+constexpr int64_t GB_DEFAULT_STAGING = 64 * GB_MIB;
+constexpr int64_t GB_LEAST_STAGING = 16 * GB_MIB;
+constexpr int64_t GB_MOST_STAGING = GB_GIB;
 
 // The pinned part. A change waits for the copies that are using it, and after a failure is not
 // made.
@@ -16,7 +16,7 @@ gb_status gb_set_staging_bytes(int64_t);
 typedef struct gb_arena gb_arena;
 
 typedef struct {
-    gb_arena *arena; // NULL in an empty lease
+    gb_arena *arena; // nullptr in an empty lease
     uint64_t units;
     uintptr_t start;
     int64_t slot_bytes, slots;

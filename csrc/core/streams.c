@@ -33,7 +33,7 @@ gb_status gb_queue_find(gb_stream handle, const gb_device *assumed, gb_queue *ou
 }
 
 gb_status gb_queue_create(const gb_device *device, int priority, gb_queue *out) {
-    *out = (gb_queue){device, NULL};
+    *out = (gb_queue){device, nullptr};
     if (!gb_is_gpu(device)) {
         return GB_OK;
     }
@@ -61,11 +61,11 @@ gb_status gb_queue_mark(gb_queue queue, bool timed, gb_work **out) {
 }
 
 // Nothing interrupts the driver's own waits, so the main thread polls an event instead. That
-// follows `stream`, or with NULL all work on the GPU.
+// follows `stream`, or with nullptr all work on the GPU.
 static gb_status wait_by_polling(const gb_device *gpu, const gb_stream *stream) {
     GB_ENTER(gpu);
-    GB_SCOPED(gb_lane_give_back) gb_lane *lane = NULL;
-    gb_event event = NULL;
+    GB_SCOPED(gb_lane_give_back) gb_lane *lane = nullptr;
+    gb_event event = nullptr;
     GB_TRY(gb_lane_take(gpu, &lane));
     GB_TRY(gb_lane_event(lane, 0, &event));
     GB_TRY(stream ? gb_event_record(event, *stream) : gb_event_record_all(event, gpu));
@@ -95,7 +95,7 @@ gb_status gb_queue_synchronize(gb_queue queue) {
         return GB_OK;
     }
     GB_ENTER(queue.device);
-    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
+    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {};
     GB_TRY(gb_find_pending_work(&pending));
     GB_TRY(gb_stream_refuse_capture(queue.handle));
     GB_TRY(gb_wait_for_stream(queue.device, queue.handle));
@@ -117,7 +117,7 @@ gb_status gb_wait_for_gpus(gb_gpu_set gpus) {
     for (gb_gpu_set rest = active_among(gpus); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
         const bool polls = gpu->records_all_work && gb_interruption_due_ns() != GB_NEVER;
-        GB_TRY(polls ? wait_by_polling(gpu, NULL) : gpu->backend->wait(gpu));
+        GB_TRY(polls ? wait_by_polling(gpu, nullptr) : gpu->backend->wait(gpu));
     }
     return GB_OK;
 }
@@ -135,7 +135,7 @@ static gb_status fence_with_task(const gb_device *gpu, gb_work **out) {
     GB_TRY(
         gb_task_create(&(gb_task_request){wait_for_set, &set, sizeof set, GB_TASK_BLOCKING}, out));
     (*out)->gpus = set;
-    GB_SCOPED(gb_work_list_clear) gb_work_list earlier = {0};
+    GB_SCOPED(gb_work_list_clear) gb_work_list earlier = {};
     pthread_mutex_lock(&lock);
     gb_work **previous = &latest[gpu->index];
     gb_status status = *previous ? gb_work_list_append(&earlier, *previous) : GB_OK;
@@ -156,7 +156,7 @@ static gb_status fence_with_mark(const gb_device *gpu, gb_work **out) {
 gb_status gb_fence_gpus(gb_gpu_set gpus, gb_work_list *out) {
     for (gb_gpu_set rest = active_among(gpus); rest != 0;) {
         const gb_device *gpu = gb_take_gpu(&rest);
-        GB_SCOPED(gb_work_drop) gb_work *fence = NULL;
+        GB_SCOPED(gb_work_drop) gb_work *fence = nullptr;
         GB_TRY(gpu->records_all_work ? fence_with_mark(gpu, &fence) : fence_with_task(gpu, &fence));
         GB_TRY(gb_work_list_append(out, fence));
     }

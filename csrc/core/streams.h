@@ -3,14 +3,14 @@
 
 #include "core/work.h"
 
-// A stream and its device. That is NULL for a default stream, whose device the operands decide, and
-// the CPU for a stream on which everything is complete at once.
+// A stream and its device. That is nullptr for a default stream, whose device the operands decide,
+// and the CPU for a stream on which everything is complete at once.
 typedef struct {
     const gb_device *device;
     gb_stream handle;
 } gb_queue;
 
-// Finds the device of a handle, and refuses a capturing stream. `assumed`, which may be NULL, is
+// Finds the device of a handle, and refuses a capturing stream. `assumed`, which may be nullptr, is
 // the device of a default stream.
 gb_status gb_queue_find(gb_stream handle, const gb_device *assumed, gb_queue *out);
 

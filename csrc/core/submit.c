@@ -65,7 +65,7 @@ static gb_status enqueue_one(const gb_copy *copy, gb_queue stream, gb_work *mark
                    : gb_enqueue_unstaged(stream.device, stream.handle, &plan);
     }
     gb_copy halves[2];
-    GB_SCOPED(gb_allocation_drop) gb_allocation *temporary = NULL;
+    GB_SCOPED(gb_allocation_drop) gb_allocation *temporary = nullptr;
     GB_TRY(gb_copy_split(copy, stream.device, halves, &temporary));
     GB_TRY(gb_work_add(mark, (gb_access){.allocation = temporary}));
     GB_TRY(enqueue_one(&halves[0], stream, mark));
@@ -80,10 +80,10 @@ static gb_status enqueue_all(const void *context, gb_queue stream, gb_work *mark
     return GB_OK;
 }
 
-// Leaves `out` NULL if the copies are complete.
+// Leaves `out` nullptr if the copies are complete.
 static gb_status queue_or_run(const copies *all, const gb_order *order, const gb_claim *claim,
                               bool may_keep_host, gb_work **out) {
-    bool queues = gb_order_gpu(order, claim) != NULL;
+    bool queues = gb_order_gpu(order, claim) != nullptr;
     for (int64_t index = all->begin; index < all->end && queues; index++) {
         queues = can_queue(gb_copy_list_at(all->list, index), may_keep_host);
     }
@@ -100,8 +100,8 @@ static gb_status queue_or_run(const copies *all, const gb_order *order, const gb
 
 gb_status gb_submit(const gb_copy_list *list, int64_t begin, int64_t end, const gb_order *order) {
     const copies all = {list, begin, end};
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
-    GB_SCOPED(gb_work_drop) gb_work *queued = NULL;
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
+    GB_SCOPED(gb_work_drop) gb_work *queued = nullptr;
     GB_TRY(claim_all(&all, &claim));
     return queue_or_run(&all, order, &claim, false, &queued);
 }
@@ -165,7 +165,7 @@ static gb_task_length length_of(const gb_copy *copy) {
 gb_status gb_submit_async(gb_copy *copy, const gb_order *order, gb_work **out) {
     const gb_copy_list list = gb_copy_list_of(copy);
     const copies all = {&list, 0, list.count};
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
     GB_TRY(claim_all(&all, &claim));
     if (order->has_stream) {
         GB_TRY(queue_or_run(&all, order, &claim, true, out));

@@ -36,7 +36,7 @@ static int64_t runners, demand; // the tasks that are ready or running
 // woken.
 static int64_t doze_until;
 static bool dozing;
-static _Thread_local bool inside_task;
+static thread_local bool inside_task;
 
 static void forget_runners(void) {
     gb_monitor_reset(&monitor);
@@ -67,7 +67,7 @@ static gb_status run(task *self) {
 static void *run_alone(void *argument) {
     task *self = argument;
     gb_work_finish(&self->work, run(self));
-    return NULL;
+    return nullptr;
 }
 
 // These two are called with the lock held, and let go of it meanwhile.
@@ -98,8 +98,7 @@ static void rest(void) {
     dozing = false;
 }
 
-static void *run_ready_tasks(void *unused) {
-    (void)unused;
+static void *run_ready_tasks(void *) {
     pthread_mutex_lock(&monitor.lock);
     for (;;) {
         if (TAILQ_EMPTY(&ready)) {
@@ -108,7 +107,7 @@ static void *run_ready_tasks(void *unused) {
             run_ready(TAILQ_FIRST(&ready));
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static void take_over(gb_work *work) {
@@ -126,7 +125,7 @@ static const gb_work_kind task_kind = {.take_over = take_over};
 // Called with the lock held.
 static void hire_runners(int64_t wanted) {
     while (runners < gb_min(wanted, MAX_RUNNERS) &&
-           gb_start_thread("gpubuf-runner", run_ready_tasks, NULL)) {
+           gb_start_thread("gpubuf-runner", run_ready_tasks, nullptr)) {
         runners++;
     }
 }
@@ -177,7 +176,7 @@ gb_status gb_task_start(gb_work *work, gb_work_list *earlier, int64_t required, 
         return GB_FAIL_NO_HOST_MEMORY();
     }
     self->earlier = *earlier;
-    *earlier = (gb_work_list){0};
+    *earlier = (gb_work_list){};
     self->required = required;
     self->unfinished = self->earlier.count + 1; // the last is this call
     gb_work_publish(work, follows);
@@ -190,7 +189,7 @@ gb_status gb_task_start(gb_work *work, gb_work_list *earlier, int64_t required, 
 }
 
 gb_status gb_wait_for_pending(gb_gpu_set gpus) {
-    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {0};
+    GB_SCOPED(gb_work_list_clear) gb_work_list pending = {};
     GB_TRY(gb_find_pending_work(&pending));
     for (int64_t i = 0; i < pending.count; i++) {
         gb_work *work = pending.items[i];

@@ -18,8 +18,8 @@ bool gb_start_thread(const char *name, void *(*run)(void *), void *argument) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     pthread_t thread;
-    const bool created = pthread_create(&thread, NULL, run, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    const bool created = pthread_create(&thread, nullptr, run, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
     if (created) {
         pthread_setname_np(thread, name);
         pthread_detach(thread);
@@ -33,7 +33,7 @@ void gb_monitor_reset(gb_monitor *monitor) {
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
     pthread_cond_init(&monitor->changed, &attributes);
     pthread_condattr_destroy(&attributes);
-    pthread_mutex_init(&monitor->lock, NULL);
+    pthread_mutex_init(&monitor->lock, nullptr);
 }
 
 void gb_monitor_wait(gb_monitor *monitor, int64_t deadline) {
@@ -45,7 +45,7 @@ void gb_back_off(int64_t *since) {
     const int64_t now = gb_now_ns();
     *since = *since ? *since : now;
     if (now - *since > SLEEP_AFTER_NS) {
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, nullptr);
     } else if (now - *since > YIELD_AFTER_NS) {
         sched_yield();
     }

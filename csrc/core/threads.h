@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#define GB_NEVER INT64_MAX
+constexpr int64_t GB_NEVER = INT64_MAX;
 enum { GB_SECOND_NS = 1000000000 };
 
 // Deadlines are on this clock.
@@ -31,26 +31,26 @@ void gb_monitor_wait(gb_monitor *, int64_t deadline);
 void gb_back_off(int64_t *since);
 
 // Runs `reset` when the library is loaded, and again in the child of each fork.
-#define GB_RESET_IN_EACH_PROCESS(reset)                                      \
-    __attribute__((constructor)) static void reset##_in_each_process(void) { \
-        reset();                                                             \
-        pthread_atfork(NULL, NULL, reset);                                   \
+#define GB_RESET_IN_EACH_PROCESS(reset)                              \
+    [[gnu::constructor]] static void reset##_in_each_process(void) { \
+        reset();                                                     \
+        pthread_atfork(nullptr, nullptr, reset);                     \
     }
 
 // Defines lock_`name` and unlock_`name`, for a lock that a fork waits for, so that the child finds
 // what it guards whole. There, `in_child` is evaluated before it is unlocked.
-#define GB_LOCK_KEPT_ACROSS_FORK(name, in_child)                               \
-    static pthread_mutex_t name##_lock = PTHREAD_MUTEX_INITIALIZER;            \
-    static void lock_##name(void) {                                            \
-        pthread_mutex_lock(&name##_lock);                                      \
-    }                                                                          \
-    static void unlock_##name(void) {                                          \
-        pthread_mutex_unlock(&name##_lock);                                    \
-    }                                                                          \
-    static void unlock_##name##_in_child(void) {                               \
-        (in_child);                                                            \
-        unlock_##name();                                                       \
-    }                                                                          \
-    __attribute__((constructor)) static void keep_##name##_across_fork(void) { \
-        pthread_atfork(lock_##name, unlock_##name, unlock_##name##_in_child);  \
+#define GB_LOCK_KEPT_ACROSS_FORK(name, in_child)                              \
+    static pthread_mutex_t name##_lock = PTHREAD_MUTEX_INITIALIZER;           \
+    static void lock_##name(void) {                                           \
+        pthread_mutex_lock(&name##_lock);                                     \
+    }                                                                         \
+    static void unlock_##name(void) {                                         \
+        pthread_mutex_unlock(&name##_lock);                                   \
+    }                                                                         \
+    static void unlock_##name##_in_child(void) {                              \
+        (in_child);                                                           \
+        unlock_##name();                                                      \
+    }                                                                         \
+    [[gnu::constructor]] static void keep_##name##_across_fork(void) {        \
+        pthread_atfork(lock_##name, unlock_##name, unlock_##name##_in_child); \
     }

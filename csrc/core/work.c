@@ -33,12 +33,12 @@ static void unlock_work(void) {
 static void disown_work(void) {
     gb_monitor_reset(&monitor);
     TAILQ_INIT(&pending);
-    uses[false] = (gb_range_index){0};
-    pending_count = uses[true].root != NULL;
+    uses[false] = (gb_range_index){};
+    pending_count = uses[true].root != nullptr;
     process++;
 }
 
-__attribute__((constructor)) static void keep_work_whole_across_fork(void) {
+[[gnu::constructor]] static void keep_work_whole_across_fork(void) {
     disown_work();
     pthread_atfork(lock_work, unlock_work, disown_work);
 }
@@ -56,7 +56,7 @@ void gb_work_list_clear(gb_work_list *list) {
         gb_work_drop(&list->items[i]);
     }
     free((void *)list->items);
-    *list = (gb_work_list){0};
+    *list = (gb_work_list){};
 }
 
 static void let_go_of_memory(gb_work *work) {
@@ -64,12 +64,12 @@ static void let_go_of_memory(gb_work *work) {
         gb_allocation_drop(&work->uses[work->use_count - 1].allocation);
     }
     free(work->uses);
-    work->uses = NULL;
+    work->uses = nullptr;
 }
 
 void gb_work_drop(gb_work **variable) {
     gb_work *work = *variable;
-    *variable = NULL;
+    *variable = nullptr;
     if (work && --work->references == 0) {
         let_go_of_memory(work);
         if (work->kind->destroy) {
@@ -93,7 +93,7 @@ gb_status gb_work_create(const gb_work_kind *kind, size_t bytes, gb_work **out) 
 }
 
 gb_status gb_work_create_done(gb_work **out) {
-    static const gb_work_kind done = {0};
+    static const gb_work_kind done = {};
     GB_TRY(gb_work_create(&done, sizeof **out, out));
     (*out)->state = DONE;
     return GB_OK;
@@ -104,7 +104,7 @@ gb_status gb_work_add(gb_work *work, gb_access access) {
     work->uses[work->use_count++] = (gb_use){
         .entry.range = access.range,
         .work = work,
-        .allocation = access.allocation ? gb_allocation_retain(access.allocation) : NULL,
+        .allocation = access.allocation ? gb_allocation_retain(access.allocation) : nullptr,
         .writes = access.writes,
     };
     return GB_OK;
@@ -139,7 +139,7 @@ static void add_to_index(gb_use *use) {
 // A write stands in for the earlier uses of its bytes. Without that, n writes to one array, or to
 // its columns, would each wait for all those before them.
 static void supersede(gb_range written, int64_t follows) {
-    gb_use *superseded = NULL;
+    gb_use *superseded = nullptr;
     for (int writes = 0; writes < 2; writes++) {
         GB_FOR_EACH_MEETING (entry, &uses[writes], written) {
             gb_use *use = (gb_use *)entry;
@@ -184,7 +184,7 @@ static bool begin_finishing(gb_work *work, gb_status status) {
     const bool first = work->state == PENDING;
     if (first) {
         work->status = status;
-        work->message = status == GB_OK ? NULL : strdup(gb_message());
+        work->message = status == GB_OK ? nullptr : strdup(gb_message());
         work->state = FINISHING;
         for (int64_t i = 0; i < work->use_count; i++) {
             remove_from_index(&work->uses[i]);

@@ -8,7 +8,7 @@
 typedef struct {
     gb_range range;
     bool writes;
-    gb_allocation *allocation; // borrowed; NULL for memory from outside that the host can reach
+    gb_allocation *allocation; // borrowed; nullptr for memory from outside that the host can reach
 } gb_access;
 
 typedef struct gb_work gb_work;
@@ -18,7 +18,7 @@ typedef struct gb_listener {
     STAILQ_ENTRY(gb_listener) link;
 } gb_listener;
 
-// Any of these may be NULL.
+// Any of these may be nullptr.
 typedef struct {
     void (*poll)(gb_work *);      // finishes the work if it is over; else it is awaited by sleeping
     void (*hurry)(gb_work *);     // something now depends on hearing of its end
@@ -56,7 +56,7 @@ GB_INLINE gb_work *gb_work_retain(gb_work *work) {
     return work;
 }
 
-// Drops a reference, unless it is NULL. It never calls the driver for published work.
+// Drops a reference, unless it is nullptr. It never calls the driver for published work.
 void gb_work_drop(gb_work **);
 
 // Making work

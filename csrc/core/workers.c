@@ -13,16 +13,16 @@
 enum { MAX_WORKERS = GB_MOST_THREADS - 1 };
 
 typedef struct {
-    _Alignas(GB_CACHE_LINE) _Atomic(gb_job *) assigned;
+    alignas(GB_CACHE_LINE) _Atomic(gb_job *) assigned;
     _Atomic(gb_job *) inside; // keeps the job's owner from returning
     atomic_bool asleep;
     sem_t alarm;
 } worker;
 
 static worker workers[MAX_WORKERS];
-static _Alignas(GB_CACHE_LINE) atomic_uint epoch;
+static alignas(GB_CACHE_LINE) atomic_uint epoch;
 
-static _Alignas(GB_CACHE_LINE)
+static alignas(GB_CACHE_LINE)
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; // for `jobs` and `started`
 static TAILQ_HEAD(, gb_job) jobs = TAILQ_HEAD_INITIALIZER(jobs);
 static atomic_int started;
@@ -60,8 +60,8 @@ static bool help(worker *self, unsigned seen) {
             }
         }
     }
-    self->inside = NULL;
-    return job != NULL;
+    self->inside = nullptr;
+    return job != nullptr;
 }
 
 static void *work(void *argument) {
@@ -83,7 +83,7 @@ static void *work(void *argument) {
             gb_back_off(&idle_since);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static bool start_worker(worker *fresh) {
@@ -94,7 +94,7 @@ static bool start_worker(worker *fresh) {
 // Deals the workers out in turn, from the first on, which is what the chain of wake-ups relies on.
 static void deal_jobs(void) {
     int callers = 0;
-    gb_job *job = NULL;
+    gb_job *job = nullptr;
     TAILQ_FOREACH (job, &jobs, link) {
         callers++;
     }
@@ -111,7 +111,7 @@ static void deal_jobs(void) {
         }
     }
     for (; dealt < started; dealt++) {
-        workers[dealt].assigned = NULL;
+        workers[dealt].assigned = nullptr;
     }
     epoch++;
     wake(0);
@@ -119,7 +119,7 @@ static void deal_jobs(void) {
 
 // The child of a fork has none of the threads, and perhaps a lock that one of them held.
 static void forget_workers(void) {
-    pthread_mutex_init(&lock, NULL);
+    pthread_mutex_init(&lock, nullptr);
     TAILQ_INIT(&jobs);
     memset(workers, 0, sizeof workers);
     started = 0;

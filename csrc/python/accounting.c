@@ -17,21 +17,21 @@ int gb_py_add_accounting_types(PyObject *module) {
         {"ptr", "The ptr of the Buffer that it was allocated for."},
         {"nbytes", "Its bytes from there on, padding included."},
         {"refcount", "The Buffers, exports, textures and pending copies that hold it."},
-        {0},
+        {},
     };
     static PyStructSequence_Field stats_fields[] = {
         {"live_bytes", "The bytes of the live allocations."},
         {"cached_bytes", "The bytes that were released, but are still held."},
         {"peak_bytes", "The most that live_bytes has been."},
         {"live_count", "The number of live allocations."},
-        {0},
+        {},
     };
     allocation_type =
         gb_py_add_tuple_type(module, "gpubuf.Allocation",
                              "A live allocation, as it was when asked for.", allocation_fields);
     stats_type = allocation_type ? gb_py_add_tuple_type(module, "gpubuf.MemoryStats",
                                                         "The result of memory_stats.", stats_fields)
-                                 : NULL;
+                                 : nullptr;
     return stats_type ? 0 : -1;
 }
 
@@ -56,59 +56,55 @@ static gb_status read_ledger(unsigned kinds, const gb_device *device, bool total
 }
 
 static PyObject *list_records(unsigned kinds, const gb_device *device, bool totals) {
-    GB_SCOPED(gb_records_clear) gb_records records = {0};
+    GB_SCOPED(gb_records_clear) gb_records records = {};
     GB_OWNED PyObject *list = GB_WITHOUT_GIL(read_ledger(kinds, device, totals, &records)) < 0
-                                  ? NULL
+                                  ? nullptr
                                   : PyList_New(records.count);
     for (int64_t i = 0; list && i < records.count; i++) {
         PyObject *entry = (totals ? describe_total : describe_allocation)(&records.items[i]);
         if (!entry || PyList_SetItem(list, i, entry) < 0) {
-            return NULL;
+            return nullptr;
         }
     }
     return Py_XNewRef(list);
 }
 
-static PyObject *allocations(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *allocations(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"allocations", {"kind", "device"}, 0, 2, false};
     gb_arguments given;
     int kind = GB_KIND_COUNT;
-    const gb_device *device = NULL;
+    const gb_device *device = nullptr;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         (gb_is_given(given.named[0]) &&
          (kind = gb_parse_choice(given.named[0], "kind", gb_kind_names, GB_KIND_COUNT)) < 0) ||
         gb_parse_optional_device(given.named[1], &device) < 0) {
-        return NULL;
+        return nullptr;
     }
     return list_records(kind == GB_KIND_COUNT ? ALL_KINDS : 1U << kind, device, false);
 }
 
-static PyObject *label_totals(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    return list_records(ALL_KINDS, NULL, true);
+static PyObject *label_totals(PyObject *, PyObject *) {
+    return list_records(ALL_KINDS, nullptr, true);
 }
 
-static PyObject *find(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *find(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"find", {"ptr"}, 1, 1, false};
     gb_arguments given;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
+        return nullptr;
     }
     int overflow = 0; // gives -1, where nothing is
     const int64_t address = PyLong_AsLongLongAndOverflow(given.named[0], &overflow);
     gb_record record;
     if (!gb_ledger_find((uintptr_t)address, &record)) {
-        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+        return PyErr_Occurred() ? nullptr : Py_NewRef(Py_None);
     }
     PyObject *found = describe_allocation(&record);
     gb_label_drop(&record.label);
     return found;
 }
 
-static PyObject *memory_stats(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *memory_stats(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"memory_stats", {"kind", "device"}, 0, 2, false};
     gb_arguments given;
     gb_location location = GB_DEFAULT_LOCATION;
@@ -117,7 +113,7 @@ static PyObject *memory_stats(PyObject *module, GB_CALL_PARAMETERS) {
         gb_parse_location(given.named[0], given.named[1], &location) < 0 ||
         (location.kind == GB_DEVICE &&
          GB_WITHOUT_GIL(location.device->backend->idle_bytes(location.device, &idle)) < 0)) {
-        return NULL;
+        return nullptr;
     }
     const gb_memory_stats stats = gb_stats_of(location.device, location.kind);
     return GB_NAMED_TUPLE(stats_type, PyLong_FromLongLong(stats.live_bytes),
@@ -126,18 +122,16 @@ static PyObject *memory_stats(PyObject *module, GB_CALL_PARAMETERS) {
                           PyLong_FromLongLong(stats.live_count));
 }
 
-static PyObject *count_references(PyObject *module, PyObject *buffer) {
-    (void)module;
+static PyObject *count_references(PyObject *, PyObject *buffer) {
     return gb_require_buffer(buffer) < 0
-               ? NULL
+               ? nullptr
                : PyLong_FromLong(((gb_buffer *)buffer)->allocation->references);
 }
 
-static PyObject *size_to_text(PyObject *module, PyObject *given) {
-    (void)module;
+static PyObject *size_to_text(PyObject *, PyObject *given) {
     int64_t bytes = 0;
     return gb_parse_integer(given, "nbytes", &bytes) < 0
-               ? NULL
+               ? nullptr
                : PyUnicode_FromString(gb_size_to_text(bytes).text);
 }
 
@@ -159,5 +153,5 @@ PyMethodDef gb_accounting_functions[] = {
      "it."},
     {"size_to_text", size_to_text, METH_O,
      "size_to_text(nbytes, /)\n--\n\nA size as error messages give it."},
-    {0},
+    {},
 };

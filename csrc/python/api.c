@@ -5,13 +5,13 @@ PyObject *gb_device_error, *gb_out_of_memory_error;
 int gb_py_add_errors(PyObject *module) {
     gb_device_error = PyErr_NewExceptionWithDoc("gpubuf.DeviceError",
                                                 "A GPU is missing, or a call to its driver failed.",
-                                                PyExc_RuntimeError, NULL);
+                                                PyExc_RuntimeError, nullptr);
     if (PyModule_AddObjectRef(module, "DeviceError", gb_device_error) < 0) {
         return -1;
     }
     gb_out_of_memory_error = PyErr_NewExceptionWithDoc(
         "gpubuf.OutOfMemoryError", "A request does not fit, even with gpubuf's caches given up.",
-        PyExc_MemoryError, NULL);
+        PyExc_MemoryError, nullptr);
     return PyModule_AddObjectRef(module, "OutOfMemoryError", gb_out_of_memory_error);
 }
 
@@ -43,13 +43,13 @@ int gb_py_wrong_type(PyObject *type, const char *expected, PyObject *object) {
 
 PyObject *gb_py_import(const char *module, const char *name) {
     GB_OWNED PyObject *imported = PyImport_ImportModule(module);
-    return imported ? PyObject_GetAttrString(imported, name) : NULL;
+    return imported ? PyObject_GetAttrString(imported, name) : nullptr;
 }
 
 PyTypeObject *gb_py_create_type(PyObject *module, PyType_Spec spec) {
     spec.flags |= Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE;
     PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return type && module && PyModule_AddType(module, type) < 0 ? NULL : type;
+    return type && module && PyModule_AddType(module, type) < 0 ? nullptr : type;
 }
 
 PyTypeObject *gb_py_add_tuple_type(PyObject *module, const char *name, const char *doc,
@@ -59,11 +59,11 @@ PyTypeObject *gb_py_add_tuple_type(PyObject *module, const char *name, const cha
         description.n_in_sequence++;
     }
     PyTypeObject *type = PyStructSequence_NewType(&description);
-    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+    return type && PyModule_AddType(module, type) == 0 ? type : nullptr;
 }
 
 PyObject *gb_py_named_tuple(PyTypeObject *type, int count, PyObject *const *values) {
-    PyObject *tuple = PyErr_Occurred() ? NULL : PyStructSequence_New(type);
+    PyObject *tuple = PyErr_Occurred() ? nullptr : PyStructSequence_New(type);
     for (int i = 0; i < count; i++) {
         if (tuple) {
             PyStructSequence_SetItem(tuple, i, values[i]);
@@ -77,12 +77,12 @@ PyObject *gb_py_named_tuple(PyTypeObject *type, int count, PyObject *const *valu
 // Given a default, getattr spares itself the exception, which costs more than a small import.
 int gb_py_find_attribute(PyObject *object, PyObject *name, PyObject **out) {
     static PyObject *getattr;
-    *out = NULL;
+    *out = nullptr;
     if (!name || (!getattr && !(getattr = gb_py_import("builtins", "getattr")))) {
         return -1;
     }
     PyObject *missing = getattr; // no protocol's attribute is that
-    *out = PyObject_CallFunctionObjArgs(getattr, object, name, missing, NULL);
+    *out = PyObject_CallFunctionObjArgs(getattr, object, name, missing, nullptr);
     if (*out == missing) {
         Py_CLEAR(*out);
         return 0;

@@ -1,7 +1,8 @@
 // The CPython and NumPy interfaces, and the bridge from the core's errors to theirs. Include it
 // first.
 //
-// In this folder, functions that return int or a pointer fail with -1 or NULL and an exception set.
+// In this folder, functions that return int or a pointer fail with -1 or nullptr and an exception
+// set.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
@@ -18,8 +19,8 @@
 #include "backend/backend.h"
 #include "core/interruption.h"
 
-_Static_assert(_Generic((npy_intp)0, int64_t: 1, default: 0),
-               "shapes are shared with NumPy as they are");
+static_assert(_Generic((npy_intp)0, int64_t: 1, default: 0),
+              "shapes are shared with NumPy as they are");
 
 extern PyObject *gb_device_error, *gb_out_of_memory_error;
 
@@ -36,14 +37,14 @@ int gb_py_wrong_type(PyObject *type, const char *expected, PyObject *object);
 // module.name, imported.
 PyObject *gb_py_import(const char *module, const char *name);
 
-// Makes an immutable type. It is added to `module`, unless that is NULL.
+// Makes an immutable type. It is added to `module`, unless that is nullptr.
 PyTypeObject *gb_py_create_type(PyObject *module, PyType_Spec);
 
 // Makes a named tuple type, and adds it to `module`. The fields end with a zero entry.
 PyTypeObject *gb_py_add_tuple_type(PyObject *module, const char *name, const char *doc,
                                    PyStructSequence_Field *);
 
-// Such a tuple of `values`, whose references it takes over. Any of them may be NULL after a
+// Such a tuple of `values`, whose references it takes over. Any of them may be nullptr after a
 // failure.
 PyObject *gb_py_named_tuple(PyTypeObject *, int count, PyObject *const *values);
 #define GB_NAMED_TUPLE(type, ...) \
@@ -92,12 +93,12 @@ bool gb_py_signal_raises(void *thread);
 #define GB_BRIEFLY(call) (gb_driver_was_tried() ? gb_py_check(call) : GB_WITHOUT_GIL(call))
 
 GB_INLINE void gb_py_drop(void *variable) {
-    PyObject *object = NULL;
+    PyObject *object = nullptr;
     memcpy((void *)&object, variable, sizeof(PyObject *));
     Py_XDECREF(object);
 }
 
-// Marks a variable that owns its reference, or is NULL, until the end of its scope.
+// Marks a variable that owns its reference, or is nullptr, until the end of its scope.
 #define GB_OWNED GB_SCOPED(gb_py_drop)
 
 typedef struct {
@@ -113,11 +114,11 @@ void gb_py_restore_exception(gb_py_exception *);
 
 // For destructors, which may run while an exception is on its way: sets that aside until the end of
 // the enclosing block.
-#define GB_KEEP_EXCEPTION()                                                           \
-    __attribute__((unused)) GB_SCOPED(gb_py_restore_exception) gb_py_exception kept = \
+#define GB_KEEP_EXCEPTION()                                                    \
+    [[maybe_unused]] GB_SCOPED(gb_py_restore_exception) gb_py_exception kept = \
         gb_py_take_exception()
 
 // For method tables, which hold every calling convention as a PyCFunction.
 #define GB_METHOD(function) ((PyCFunction)(void (*)(void))(function))
-#define GB_KEYWORDS (METH_FASTCALL | METH_KEYWORDS)
+constexpr int GB_KEYWORDS = METH_FASTCALL | METH_KEYWORDS;
 #define GB_CALL_PARAMETERS PyObject *const *args, Py_ssize_t nargs, PyObject *kwnames

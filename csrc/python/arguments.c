@@ -12,7 +12,7 @@ typedef struct {
 } spelling;
 
 static spelling spell(PyObject *text) {
-    spelling found = {0};
+    spelling found = {};
     if (!(found.bytes = PyUnicode_AsUTF8AndSize(text, &found.size))) {
         PyErr_Clear();
         return (spelling){"", 0};
@@ -43,12 +43,12 @@ static PyObject **slot_for(const gb_signature *signature, spelling keyword,
     index = signature->takes_placement
                 ? index_of(keyword, gb_placement_keywords, GB_PLACEMENT_KEYWORDS)
                 : -1;
-    return index >= 0 ? &arguments->placement[index] : NULL;
+    return index >= 0 ? &arguments->placement[index] : nullptr;
 }
 
 int gb_parse(const gb_signature *signature, GB_CALL_PARAMETERS, gb_arguments *out) {
     const char *function = signature->function;
-    *out = (gb_arguments){0};
+    *out = (gb_arguments){};
     if (nargs > signature->positional) {
         PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)",
                      function, signature->positional, nargs);
@@ -173,13 +173,13 @@ PyObject *gb_collect(PyObject *iterable, bool (*acceptable)(PyObject *)) {
         return PySequence_List(iterable);
     }
     GB_OWNED PyObject *iterator = PyObject_GetIter(iterable);
-    GB_OWNED PyObject *entries = iterator ? PyList_New(0) : NULL;
-    for (bool more = entries != NULL; more;) {
+    GB_OWNED PyObject *entries = iterator ? PyList_New(0) : nullptr;
+    for (bool more = entries != nullptr; more;) {
         GB_OWNED PyObject *entry = PyIter_Next(iterator);
         more = entry && PyList_Append(entries, entry) == 0 && PyErr_CheckSignals() == 0 &&
                (!acceptable || acceptable(entry));
     }
-    return PyErr_Occurred() ? NULL : Py_XNewRef(entries);
+    return PyErr_Occurred() ? nullptr : Py_XNewRef(entries);
 }
 
 int gb_check_ndim(int ndim) {
@@ -196,7 +196,7 @@ int gb_check_axis(int64_t axis, int ndim, const char *name) {
         return (int)(axis < 0 ? axis + ndim : axis);
     }
     GB_OWNED PyObject *type = gb_py_import("numpy.exceptions", "AxisError");
-    GB_OWNED PyObject *details = type ? Py_BuildValue("Lis", (long long)axis, ndim, name) : NULL;
+    GB_OWNED PyObject *details = type ? Py_BuildValue("Lis", (long long)axis, ndim, name) : nullptr;
     if (details) {
         PyErr_SetObject(type, details);
     }
@@ -204,22 +204,22 @@ int gb_check_axis(int64_t axis, int ndim, const char *name) {
 }
 
 const gb_device *gb_parse_device(PyObject *object) {
-    const gb_device *device = NULL;
+    const gb_device *device = nullptr;
     int64_t ordinal = 0;
     if (PyUnicode_Check(object)) {
         // PyArg_Parse refuses embedded NUL characters.
-        const char *name = NULL;
+        const char *name = nullptr;
         const bool found = PyArg_Parse(object, "s", &name) &&
                            GB_BRIEFLY(gb_device_by_name(name, "device", &device)) == 0;
-        return found ? device : NULL;
+        return found ? device : nullptr;
     }
     if (!PyIndex_Check(object)) {
         wrong_type(object, "device", "an integer or a string");
-        return NULL;
+        return nullptr;
     }
     const bool found = gb_parse_integer(object, "device", &ordinal) == 0 &&
                        GB_BRIEFLY(gb_device_by_ordinal(ordinal, &device)) == 0;
-    return found ? device : NULL;
+    return found ? device : nullptr;
 }
 
 int gb_parse_optional_device(PyObject *object, const gb_device **out) {
@@ -232,9 +232,9 @@ const gb_device *gb_parse_device_or_default(PyObject *object) {
     }
     // Only the first call can start the driver, which takes long enough to need the GIL released.
     static bool warm;
-    const gb_device *device = NULL;
+    const gb_device *device = nullptr;
     const int result =
         warm ? gb_py_check(gb_default_device(&device)) : GB_WITHOUT_GIL(gb_default_device(&device));
     warm = result == 0;
-    return result < 0 ? NULL : device;
+    return result < 0 ? nullptr : device;
 }

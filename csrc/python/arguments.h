@@ -16,7 +16,7 @@ typedef struct {
     bool takes_placement;
 } gb_signature;
 
-// Borrowed references, or NULL for what was left out.
+// Borrowed references, or nullptr for what was left out.
 typedef struct {
     PyObject *named[GB_MAX_PARAMETERS];
     PyObject *placement[GB_PLACEMENT_KEYWORDS];
@@ -41,7 +41,7 @@ int gb_parse_mode(PyObject *);
 // An integer, or a sequence of them. Returns how many.
 int gb_parse_integers(PyObject *, const char *name, int64_t out[GB_MAX_NDIM]);
 // A new list of an iterable's entries. Since that may be endless, a signal can interrupt this, and
-// it may stop after the first entry that is not `acceptable`, for the caller to refuse. NULL
+// it may stop after the first entry that is not `acceptable`, for the caller to refuse. nullptr
 // accepts all.
 PyObject *gb_collect(PyObject *iterable, bool (*acceptable)(PyObject *));
 int gb_check_ndim(int ndim);

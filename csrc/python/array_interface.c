@@ -13,9 +13,9 @@ PyObject *gb_buffer_array_interface(gb_buffer *self) {
     const gb_layout layout = gb_buffer_layout(self);
     GB_OWNED PyObject *typestr = PyObject_GetAttrString((PyObject *)self->dtype, "str");
     GB_OWNED PyObject *descr =
-        typestr ? PyObject_GetAttrString((PyObject *)self->dtype, "descr") : NULL;
+        typestr ? PyObject_GetAttrString((PyObject *)self->dtype, "descr") : nullptr;
     if (!descr || gb_buffer_lend_address(self, !self->readonly, &gb_default_order) < 0) {
-        return NULL;
+        return nullptr;
     }
     const unsigned long long address = gb_layout_size(&layout) > 0 ? gb_buffer_ptr(self) : 0;
     return Py_BuildValue("{si sN sN sO sO s(KO) sO}", "version", 3, "shape",
@@ -30,14 +30,14 @@ PyObject *gb_buffer_array_interface(gb_buffer *self) {
 enum { TYPESTR, SHAPE, DATA, DESCR, STRIDES, MASK, STREAM, ENTRIES };
 enum { REQUIRED_ENTRIES = DATA + 1 };
 
-// Borrowed, and NULL where an optional one is missing. PyDict_GetItemString would also give that if
-// it ran out of memory.
+// Borrowed, and nullptr where an optional one is missing. PyDict_GetItemString would also give that
+// if it ran out of memory.
 static int find_entries(PyObject *interface, PyObject *out[ENTRIES]) {
     static const char *const names[ENTRIES] = {"typestr", "shape", "data",  "descr",
                                                "strides", "mask",  "stream"};
     for (int i = 0; i < ENTRIES; i++) {
         GB_OWNED PyObject *name = PyUnicode_FromString(names[i]);
-        out[i] = name ? PyDict_GetItemWithError(interface, name) : NULL;
+        out[i] = name ? PyDict_GetItemWithError(interface, name) : nullptr;
         if (!out[i] && PyErr_Occurred()) {
             return -1;
         }
@@ -59,15 +59,15 @@ static PyArray_Descr *parse_dtype(PyObject *const *entries) {
     // Unlike numpy.dtype, this reads a field with no name as a gap.
     GB_OWNED PyObject *convert = gb_py_import("numpy.lib.format", "descr_to_dtype");
     GB_OWNED PyObject *converted =
-        convert ? PyObject_CallFunctionObjArgs(convert, descr, NULL) : NULL;
-    GB_OWNED PyArray_Descr *record = converted ? gb_parse_item_dtype(converted) : NULL;
+        convert ? PyObject_CallFunctionObjArgs(convert, descr, nullptr) : nullptr;
+    GB_OWNED PyArray_Descr *record = converted ? gb_parse_item_dtype(converted) : nullptr;
     if (!record) {
-        return NULL;
+        return nullptr;
     }
     if (PyDataType_ELSIZE(record) != PyDataType_ELSIZE(dtype)) {
         PyErr_Format(PyExc_ValueError, "descr %R and typestr %R disagree on the size of an item",
                      descr, typestr);
-        return NULL;
+        return nullptr;
     }
     const bool has_fields = PyDataType_HASFIELDS(record) && Py_SIZE(PyDataType_NAMES(record)) > 0;
     return (PyArray_Descr *)Py_NewRef((PyObject *)(has_fields ? record : dtype));
@@ -94,20 +94,20 @@ static gb_buffer *buffer_over_entries(PyObject *const *entries, PyObject *owner)
     if (gb_is_given(entries[MASK])) {
         PyErr_SetString(PyExc_TypeError,
                         "arrays with a mask are not supported, as the mask would be lost");
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyArray_Descr *dtype = parse_dtype(entries);
     gb_extents extents;
     gb_description description = {.dtype = dtype, .reach = GB_GPU_CAN_REACH};
     if (!dtype || gb_parse_extents(entries[SHAPE], entries[STRIDES], &extents, &description) < 0 ||
         parse_data(entries, &description) < 0) {
-        return NULL;
+        return nullptr;
     }
     return gb_buffer_over(&description, owner);
 }
 
 int gb_import_array_interface(PyObject *object, bool with_its_stream, gb_buffer **out) {
-    GB_OWNED PyObject *interface = NULL;
+    GB_OWNED PyObject *interface = nullptr;
     const int found = gb_py_find_attribute(object, GB_NAME("__cuda_array_interface__"), &interface);
     if (found <= 0) {
         return found;
@@ -120,11 +120,11 @@ int gb_import_array_interface(PyObject *object, bool with_its_stream, gb_buffer 
     PyObject *entries[ENTRIES];
     GB_OWNED gb_buffer *buffer = snapshot && find_entries(snapshot, entries) == 0
                                      ? buffer_over_entries(entries, object)
-                                     : NULL;
+                                     : nullptr;
     if (!buffer) {
         return -1;
     }
-    PyObject *stream = with_its_stream ? entries[STREAM] : NULL;
+    PyObject *stream = with_its_stream ? entries[STREAM] : nullptr;
     gb_foreign *memory = (gb_foreign *)buffer->allocation;
     int64_t number = 0;
     if (gb_is_given(stream) &&

@@ -11,7 +11,7 @@ int gb_py_add_pitched_ptr_type(PyObject *module) {
         {"pitch", "The bytes from one row to the next."},
         {"xsize", "The bytes of a row, without padding."},
         {"ysize", "The rows of the allocation from one slice to the next."},
-        {0},
+        {},
     };
     pitched_ptr_type = gb_py_add_tuple_type(module, "gpubuf.PitchedPtr",
                                             "The fields of a cudaPitchedPtr.", fields);
@@ -45,17 +45,17 @@ static pitches pitches_of(const gb_buffer *self) {
 
 static PyObject *lend_ptr(const gb_buffer *self, const gb_order *order) {
     return gb_buffer_lend_address(self, !self->readonly, order) < 0
-               ? NULL
+               ? nullptr
                : PyLong_FromUnsignedLongLong(gb_buffer_ptr(self));
 }
 
 PyObject *gb_buffer_ptr_for(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"ptr_for", {"stream"}, 1, 1, false};
     gb_arguments given;
-    gb_order order = {0};
+    gb_order order = {};
     return gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
                    gb_parse_stream(given.named[0], &order) < 0
-               ? NULL
+               ? nullptr
                : lend_ptr(self, &order);
 }
 
@@ -119,25 +119,24 @@ static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {
       "Version 3, for device, mapped and managed memory. Reading it waits for pending copies.")   \
     X(box, gb_buffer_box(self),                                                                   \
       "`ptr`, the shape and the strides as one kernel argument: the gpubuf_box of gpubuf/box.h.") \
-    X(T, gb_buffer_transpose(self, NULL), "A view with the axes reversed.")
+    X(T, gb_buffer_transpose(self, nullptr), "A view with the axes reversed.")
 
-#define DEFINE_GETTER(name, value, doc)                            \
-    static PyObject *get_##name(PyObject *object, void *closure) { \
-        gb_buffer *self = (gb_buffer *)object;                     \
-        (void)closure;                                             \
-        return value;                                              \
+#define DEFINE_GETTER(name, value, doc)                     \
+    static PyObject *get_##name(PyObject *object, void *) { \
+        gb_buffer *self = (gb_buffer *)object;              \
+        return value;                                       \
     }
 ATTRIBUTES(DEFINE_GETTER)
 
-#define TABLE_ENTRY(name, value, doc) {#name, get_##name, NULL, doc, NULL},
-PyGetSetDef gb_buffer_attributes[] = {ATTRIBUTES(TABLE_ENTRY){0}};
+#define TABLE_ENTRY(name, value, doc) {#name, get_##name, nullptr, doc, nullptr},
+PyGetSetDef gb_buffer_attributes[] = {ATTRIBUTES(TABLE_ENTRY){}};
 
 PyObject *gb_buffer_repr(gb_buffer *self) {
     const gb_layout layout = gb_buffer_layout(self);
-    GB_OWNED PyObject *shape = get_shape((PyObject *)self, NULL);
-    GB_OWNED PyObject *strides = shape ? get_strides((PyObject *)self, NULL) : NULL;
+    GB_OWNED PyObject *shape = get_shape((PyObject *)self, nullptr);
+    GB_OWNED PyObject *strides = shape ? get_strides((PyObject *)self, nullptr) : nullptr;
     if (!strides) {
-        return NULL;
+        return nullptr;
     }
     PyObject *text =
         PyUnicode_FromFormat("Buffer(shape=%R, dtype=%S, kind='%s', device='%s'", shape,

@@ -11,7 +11,7 @@ static PyArray_Descr *box_dtype(void) {
         GB_OWNED PyObject *fields =
             Py_BuildValue("[(ss)(ss)(ss(i))(ss(i))]", "ptr", "u8", "ndim", "i8", "shape", "i8",
                           GPUBUF_BOX_AXES, "strides", "i8", GPUBUF_BOX_AXES);
-        dtype = fields ? gb_parse_dtype(fields) : NULL;
+        dtype = fields ? gb_parse_dtype(fields) : nullptr;
     }
     return dtype;
 }
@@ -22,9 +22,10 @@ PyObject *gb_buffer_box(gb_buffer *self) {
         return PyErr_Format(PyExc_ValueError, "a box has at most %d axes, but the Buffer has %d",
                             GPUBUF_BOX_AXES, layout.ndim);
     }
-    PyArray_Descr *dtype =
-        gb_buffer_lend_address(self, !self->readonly, &gb_default_order) < 0 ? NULL : box_dtype();
-    PyObject *record = dtype ? gb_new_array(0, NULL, dtype) : NULL;
+    PyArray_Descr *dtype = gb_buffer_lend_address(self, !self->readonly, &gb_default_order) < 0
+                               ? nullptr
+                               : box_dtype();
+    PyObject *record = dtype ? gb_new_array(0, nullptr, dtype) : nullptr;
     if (record) {
         gpubuf_box *box = PyArray_DATA((PyArrayObject *)record);
         box->ptr = (char *)gb_buffer_ptr(self);

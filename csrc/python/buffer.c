@@ -82,19 +82,17 @@ static Py_ssize_t length(gb_buffer *self) {
 }
 
 static PyObject *iterate(gb_buffer *self) {
-    return length(self) < 0 ? NULL : PySeqIter_New((PyObject *)self);
+    return length(self) < 0 ? nullptr : PySeqIter_New((PyObject *)self);
 }
 
 // Python's fallback would compare views by identity, and always answer False.
-static int refuse_search(gb_buffer *self, PyObject *value) {
-    (void)self, (void)value;
+static int refuse_search(gb_buffer *, PyObject *) {
     PyErr_SetString(PyExc_TypeError, "a Buffer does not compare its items; search its to_numpy()");
     return -1;
 }
 
 // Likewise, `buffer == 0` would be False whatever the Buffer holds.
-static PyObject *refuse_comparison(gb_buffer *self, PyObject *other, int operation) {
-    (void)self, (void)operation;
+static PyObject *refuse_comparison(gb_buffer *, PyObject *other, int) {
     if (gb_is_buffer(other) || !PyNumber_Check(other)) {
         return Py_NewRef(Py_NotImplemented);
     }
@@ -103,27 +101,25 @@ static PyObject *refuse_comparison(gb_buffer *self, PyObject *other, int operati
 }
 
 static Py_hash_t hash_identity(PyObject *self) {
-    return (Py_hash_t)((uintptr_t)self / _Alignof(max_align_t));
+    return (Py_hash_t)((uintptr_t)self / alignof(max_align_t));
 }
 
 static PyObject *call_python(const char *module, const char *name, PyObject *self,
                              PyObject *argument) {
     GB_OWNED PyObject *function = gb_py_import(module, name);
-    return function ? PyObject_CallFunctionObjArgs(function, self, argument, NULL) : NULL;
+    return function ? PyObject_CallFunctionObjArgs(function, self, argument, nullptr) : nullptr;
 }
 
 static PyObject *reduce(PyObject *self, PyObject *protocol) {
     return call_python("gpubuf._pickling", "reduce_buffer", self, protocol);
 }
 
-static PyObject *clone(PyObject *self, PyObject *memo) {
-    (void)memo;
-    return call_python("gpubuf._pickling", "clone", self, NULL);
+static PyObject *clone(PyObject *self, PyObject *) {
+    return call_python("gpubuf._pickling", "clone", self, nullptr);
 }
 
-static PyObject *share(PyObject *self, PyObject *unused) {
-    (void)unused;
-    return call_python("gpubuf._sharing", "share", self, NULL);
+static PyObject *share(PyObject *self, PyObject *) {
+    return call_python("gpubuf._sharing", "share", self, nullptr);
 }
 
 static PyMethodDef methods[] = {
@@ -189,12 +185,12 @@ static PyMethodDef methods[] = {
     {"__array__", GB_METHOD(gb_buffer_array), GB_KEYWORDS,
      "__array__($self, /, dtype=None, copy=None)\n--\n\nA NumPy view where the host can reach the "
      "memory, or a copy if one is asked for."},
-    {0},
+    {},
 };
 
 static PyMemberDef members[] = {
-    {"__weaklistoffset__", T_PYSSIZET, offsetof(gb_buffer, weak_references), READONLY, NULL},
-    {0},
+    {"__weaklistoffset__", T_PYSSIZET, offsetof(gb_buffer, weak_references), READONLY, nullptr},
+    {},
 };
 
 static PyType_Slot slots[] = {
@@ -220,7 +216,7 @@ static PyType_Slot slots[] = {
     {Py_mp_ass_subscript, gb_buffer_assign},
     {Py_bf_getbuffer, gb_buffer_export},
     {Py_bf_releasebuffer, gb_buffer_end_export},
-    {0},
+    {},
 };
 
 int gb_py_add_buffer_type(PyObject *module) {

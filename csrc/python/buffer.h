@@ -10,7 +10,7 @@ typedef struct {
     gb_allocation *allocation;
     uintptr_t address; // of the first item; the host's, in pinned memory of either kind
     PyArray_Descr *dtype;
-    PyObject *label; // or NULL
+    PyObject *label; // or nullptr
     PyObject *weak_references;
     gb_kind kind;
     bool readonly;

@@ -12,7 +12,7 @@ PyObject *gb_buffer_ptr_for(gb_buffer *, GB_CALL_PARAMETERS);
 // views.c
 PyObject *gb_buffer_subscript(gb_buffer *, PyObject *index);
 PyObject *gb_buffer_row(gb_buffer *, Py_ssize_t index);
-PyObject *gb_buffer_transpose(gb_buffer *, PyObject *axes); // a tuple, or NULL
+PyObject *gb_buffer_transpose(gb_buffer *, PyObject *axes); // a tuple, or nullptr
 PyObject *gb_buffer_reshape(gb_buffer *, PyObject *shape);
 PyObject *gb_buffer_view(gb_buffer *, GB_CALL_PARAMETERS);
 PyObject *gb_buffer_device_view(gb_buffer *, PyObject *unused);

@@ -7,15 +7,15 @@
 // __array__, so a format that would come back as another dtype has to be refused.
 static PyObject *format_of(gb_buffer *self) {
     GB_OWNED PyObject *array = gb_buffer_as_array(self, false);
-    GB_OWNED PyObject *memory = array ? PyMemoryView_FromObject(array) : NULL;
-    bool exact = memory != NULL;
+    GB_OWNED PyObject *memory = array ? PyMemoryView_FromObject(array) : nullptr;
+    bool exact = memory != nullptr;
     if (exact && (self->dtype->type_num == NPY_VOID || PyDataType_METADATA(self->dtype))) {
         GB_OWNED PyObject *again = PyArray_FROM_O(memory);
         exact = again && PyArray_EquivTypes(PyArray_DESCR((PyArrayObject *)again), self->dtype);
     }
     if (!exact) {
         if (gb_py_is_interrupted() || PyErr_ExceptionMatches(PyExc_MemoryError)) {
-            return NULL;
+            return nullptr;
         }
         PyErr_Clear();
         return PyErr_Format(PyExc_BufferError,
@@ -24,14 +24,14 @@ static PyObject *format_of(gb_buffer *self) {
                             self->dtype);
     }
     GB_OWNED PyObject *format = PyObject_GetAttrString(memory, "format");
-    return format ? PyUnicode_AsUTF8String(format) : NULL;
+    return format ? PyUnicode_AsUTF8String(format) : nullptr;
 }
 
 static bool asks_for(int flags, int request) {
     return (flags & request) == request;
 }
 
-// What the request needs and the Buffer is not, or NULL.
+// What the request needs and the Buffer is not, or nullptr.
 static const char *unmet_need(const gb_buffer *self, int flags) {
     const gb_layout layout = gb_buffer_layout(self);
     const bool c_order = gb_layout_is_contiguous(&layout, false);
@@ -45,7 +45,7 @@ static const char *unmet_need(const gb_buffer *self, int flags) {
     if (asks_for(flags, PyBUF_F_CONTIGUOUS) && !f_order) {
         return "Fortran-contiguous";
     }
-    return asks_for(flags, PyBUF_ANY_CONTIGUOUS) && !c_order && !f_order ? "contiguous" : NULL;
+    return asks_for(flags, PyBUF_ANY_CONTIGUOUS) && !c_order && !f_order ? "contiguous" : nullptr;
 }
 
 static int lend_for_export(const gb_buffer *self) {
@@ -59,7 +59,7 @@ static int lend_for_export(const gb_buffer *self) {
 }
 
 int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
-    view->obj = NULL;
+    view->obj = nullptr;
     if (self->kind == GB_DEVICE) {
         gb_refuse_host_view(PyExc_BufferError);
         return -1;
@@ -70,7 +70,7 @@ int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
                      self);
         return -1;
     }
-    GB_OWNED PyObject *format = NULL;
+    GB_OWNED PyObject *format = nullptr;
     if ((asks_for(flags, PyBUF_FORMAT) && !(format = format_of(self))) ||
         lend_for_export(self) < 0) {
         return -1;
@@ -84,16 +84,15 @@ int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
         .itemsize = itemsize,
         .readonly = self->readonly,
         .ndim = asks_for(flags, PyBUF_ND) ? self->ndim : has_axes,
-        .format = format ? PyBytes_AsString(format) : NULL,
-        .shape = has_axes && asks_for(flags, PyBUF_ND) ? self->shape_and_strides : NULL,
+        .format = format ? PyBytes_AsString(format) : nullptr,
+        .shape = has_axes && asks_for(flags, PyBUF_ND) ? self->shape_and_strides : nullptr,
         .strides = has_axes && asks_for(flags, PyBUF_STRIDES) ? self->shape_and_strides + self->ndim
-                                                              : NULL,
+                                                              : nullptr,
         .internal = Py_XNewRef(format),
     };
     return 0;
 }
 
-void gb_buffer_end_export(gb_buffer *self, Py_buffer *view) {
-    (void)self;
+void gb_buffer_end_export(gb_buffer *, Py_buffer *view) {
     Py_XDECREF((PyObject *)view->internal);
 }

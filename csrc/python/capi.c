@@ -22,25 +22,25 @@ static PyObject *stream_to_python(void *stream) {
 static PyObject *call(const char *name, PyObject *new_args, PyObject *new_keywords) {
     GB_OWNED PyObject *args = new_args;
     GB_OWNED PyObject *keywords = new_keywords;
-    GB_OWNED PyObject *function = args && keywords ? gb_py_import("gpubuf._core", name) : NULL;
-    return function ? PyObject_Call(function, args, keywords) : NULL;
+    GB_OWNED PyObject *function = args && keywords ? gb_py_import("gpubuf._core", name) : nullptr;
+    return function ? PyObject_Call(function, args, keywords) : nullptr;
 }
 
 static PyObject *allocate(int ndim, const int64_t *shape, const char *dtype,
                           const gpubuf_placement *placement) {
     if (ndim < 0 || (ndim > 0 && !shape)) {
         return PyErr_Format(PyExc_ValueError, "a shape cannot %s %d axes",
-                            ndim < 0 ? "have" : "be NULL with", ndim);
+                            ndim < 0 ? "have" : "be nullptr with", ndim);
     }
     if (gb_check_ndim(ndim) < 0) {
-        return NULL;
+        return nullptr;
     }
-    const gpubuf_placement chosen = placement ? *placement : (gpubuf_placement){0};
+    const gpubuf_placement chosen = placement ? *placement : (gpubuf_placement){};
     PyObject *args = Py_BuildValue("Nz", PyArray_IntTupleFromIntp(ndim, shape), dtype);
     return call("empty", args,
                 args ? Py_BuildValue("{sz sz sz si}", "kind", chosen.kind, "device", chosen.device,
                                      "label", chosen.label, "pitched", chosen.pitched)
-                     : NULL);
+                     : nullptr);
 }
 
 static int copy(PyObject *dst, PyObject *src, void *stream) {
@@ -67,9 +67,9 @@ static int check_access(const gb_buffer *buffer, int access) {
 static int describe(const gb_buffer *buffer, uintptr_t address, gpubuf_view *out) {
     GB_OWNED PyObject *name = PyObject_Str((PyObject *)buffer->dtype);
     Py_ssize_t name_bytes = 0;
-    const char *text = name ? PyUnicode_AsUTF8AndSize(name, &name_bytes) : NULL;
+    const char *text = name ? PyUnicode_AsUTF8AndSize(name, &name_bytes) : nullptr;
     const size_t axes_bytes = 2 * sizeof(int64_t) * buffer->ndim;
-    view_storage *storage = text ? malloc(sizeof *storage + axes_bytes + name_bytes + 1) : NULL;
+    view_storage *storage = text ? malloc(sizeof *storage + axes_bytes + name_bytes + 1) : nullptr;
     if (!storage) {
         return text ? gb_py_check(GB_FAIL_NO_HOST_MEMORY()) : -1;
     }
@@ -90,7 +90,7 @@ static int describe(const gb_buffer *buffer, uintptr_t address, gpubuf_view *out
 }
 
 static int view(PyObject *array, int access, void *stream, gpubuf_view *out) {
-    *out = (gpubuf_view){0};
+    *out = (gpubuf_view){};
     const int user = access & ~GPUBUF_WRITE;
     if (user != GPUBUF_KERNEL && user != GPUBUF_HOST) {
         PyErr_Format(
@@ -99,10 +99,10 @@ static int view(PyObject *array, int access, void *stream, gpubuf_view *out) {
             access);
         return -1;
     }
-    gb_order order = {0};
+    gb_order order = {};
     GB_OWNED PyObject *handle = stream_to_python(user == GPUBUF_KERNEL ? stream : GPUBUF_NO_STREAM);
     GB_OWNED gb_buffer *buffer =
-        !handle || gb_parse_stream(handle, &order) < 0 ? NULL : gb_wrap(array, "array", &order);
+        !handle || gb_parse_stream(handle, &order) < 0 ? nullptr : gb_wrap(array, "array", &order);
     if (!buffer || check_access(buffer, access) < 0) {
         return -1;
     }
@@ -118,7 +118,7 @@ static int view(PyObject *array, int access, void *stream, gpubuf_view *out) {
 
 static void release(gpubuf_view *finished) {
     view_storage *storage = finished->internal;
-    *finished = (gpubuf_view){0};
+    *finished = (gpubuf_view){};
     if (storage) {
         gb_allocation_drop(&storage->allocation);
         free(storage);
@@ -127,6 +127,6 @@ static void release(gpubuf_view *finished) {
 
 int gb_py_add_c_api(PyObject *module) {
     static const gpubuf_api api = {GPUBUF_API_VERSION, allocate, view, copy, release};
-    GB_OWNED PyObject *capsule = PyCapsule_New((void *)&api, GPUBUF_API_CAPSULE, NULL);
+    GB_OWNED PyObject *capsule = PyCapsule_New((void *)&api, GPUBUF_API_CAPSULE, nullptr);
     return PyModule_AddObjectRef(module, "_C_API", capsule);
 }

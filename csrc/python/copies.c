@@ -40,8 +40,8 @@ static int parse_options(PyObject *const *given, options *out) {
 
 static int resolve_pair(PyObject *dst, PyObject *src, const options *chosen, operand_pair *out) {
     out->dst = gb_as_destination(dst, "dst", &chosen->order);
-    GB_OWNED PyArray_Descr *dtype = out->dst ? gb_dtype_of(out->dst) : NULL;
-    out->src = dtype ? gb_as_copyto_source(src, dtype, chosen->casting, &chosen->order) : NULL;
+    GB_OWNED PyArray_Descr *dtype = out->dst ? gb_dtype_of(out->dst) : nullptr;
+    out->src = dtype ? gb_as_copyto_source(src, dtype, chosen->casting, &chosen->order) : nullptr;
     return out->src ? 0 : -1;
 }
 
@@ -49,28 +49,26 @@ static PyObject *copy_one(const char *function, bool in_background, GB_CALL_PARA
     const gb_signature signature = {
         function, {"dst", "src", "casting", "stream", "after"}, 2, 2, false};
     gb_arguments given;
-    GB_SCOPED(clear_options) options chosen = {0};
-    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    GB_SCOPED(clear_options) options chosen = {};
+    GB_SCOPED(drop_pair) operand_pair pair = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         parse_options(given.named + 2, &chosen) < 0 ||
         resolve_pair(given.named[0], given.named[1], &chosen, &pair) < 0) {
-        return NULL;
+        return nullptr;
     }
     if (in_background) {
         return gb_transfer_async(pair.dst, pair.src, chosen.casting, &chosen.order, given.named[0]);
     }
     return gb_transfer(pair.dst, pair.src, chosen.casting, GB_EXISTING_DST, &chosen.order) < 0
-               ? NULL
+               ? nullptr
                : Py_NewRef(Py_None);
 }
 
-static PyObject *copy(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *copy(PyObject *, GB_CALL_PARAMETERS) {
     return copy_one("copy", false, args, nargs, kwnames);
 }
 
-static PyObject *copy_async(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *copy_async(PyObject *, GB_CALL_PARAMETERS) {
     return copy_one("copy_async", true, args, nargs, kwnames);
 }
 
@@ -90,7 +88,7 @@ static int add_pair(gb_transfer_list *list, PyObject *entry, const options *chos
                      PyTuple_Size(both));
         return -1;
     }
-    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    GB_SCOPED(drop_pair) operand_pair pair = {};
     if (!both ||
         resolve_pair(PyTuple_GetItem(both, 0), PyTuple_GetItem(both, 1), chosen, &pair) < 0) {
         return -1;
@@ -102,44 +100,42 @@ static PyObject *blame_pair(Py_ssize_t index) {
     GB_KEEP_EXCEPTION();
     Py_XDECREF(PyObject_CallMethod(kept.value, "add_note", "N",
                                    PyUnicode_FromFormat("in pairs[%zd]", index)));
-    return NULL;
+    return nullptr;
 }
 
-static PyObject *copy_many(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *copy_many(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {
         "copy_many", {"pairs", "casting", "stream", "after"}, 1, 1, false};
     gb_arguments given;
-    GB_SCOPED(clear_options) options chosen = {0};
+    GB_SCOPED(clear_options) options chosen = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         parse_options(given.named + 1, &chosen) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyObject *pairs = gb_collect(given.named[0], may_be_pair);
-    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
+    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {};
     if (!pairs || gb_transfer_list_start(&list, Py_SIZE(pairs)) < 0) {
-        return NULL;
+        return nullptr;
     }
     for (Py_ssize_t index = 0; index < Py_SIZE(pairs); index++) {
         if (PyErr_CheckSignals() < 0) {
-            return NULL;
+            return nullptr;
         }
         if (add_pair(&list, PyList_GetItem(pairs, index), &chosen) < 0) {
             return blame_pair(index);
         }
     }
-    return gb_transfer_list_run(&list, &chosen.order) < 0 ? NULL : Py_NewRef(Py_None);
+    return gb_transfer_list_run(&list, &chosen.order) < 0 ? nullptr : Py_NewRef(Py_None);
 }
 
-static PyObject *explain(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *explain(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"explain", {"dst", "src"}, 2, 2, false};
     gb_arguments given;
-    GB_SCOPED(drop_pair) operand_pair pair = {0};
+    GB_SCOPED(drop_pair) operand_pair pair = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         resolve_pair(given.named[0], given.named[1], &(options){.casting = NPY_UNSAFE_CASTING},
                      &pair) < 0) {
-        return NULL;
+        return nullptr;
     }
     gb_copy planned;
     gb_explanation explanation;
@@ -152,7 +148,7 @@ static PyObject *explain(PyObject *module, GB_CALL_PARAMETERS) {
                                          : "numpy: converts on the host, in chunks");
     }
     return whole < 0 || GB_WITHOUT_GIL(gb_explain(&planned, &explanation)) < 0
-               ? NULL
+               ? nullptr
                : PyUnicode_FromString(explanation.text);
 }
 
@@ -160,7 +156,7 @@ static int write_value(PyObject *target, PyObject *value,
                        PyObject *(*resolve)(PyObject *, PyArray_Descr *, const gb_order *),
                        const gb_order *order) {
     GB_OWNED PyObject *dst = gb_as_destination(target, "the Buffer", order);
-    GB_OWNED PyObject *src = dst ? resolve(value, gb_describe(dst).dtype, order) : NULL;
+    GB_OWNED PyObject *src = dst ? resolve(value, gb_describe(dst).dtype, order) : nullptr;
     return src ? gb_transfer(dst, src, NPY_UNSAFE_CASTING, GB_EXISTING_DST, order) : -1;
 }
 
@@ -176,11 +172,11 @@ int gb_buffer_assign(gb_buffer *self, PyObject *index, PyObject *value) {
 PyObject *gb_buffer_fill(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"fill", {"value", "stream"}, 1, 1, false};
     gb_arguments given;
-    gb_order order = {0};
+    gb_order order = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         gb_parse_stream(given.named[1], &order) < 0 ||
         write_value((PyObject *)self, given.named[0], gb_as_fill_value, &order) < 0) {
-        return NULL;
+        return nullptr;
     }
     return Py_NewRef(Py_None);
 }
@@ -210,5 +206,5 @@ PyMethodDef gb_copy_functions[] = {
     {"explain", GB_METHOD(explain), GB_KEYWORDS,
      "explain(dst, src)\n--\n\nName the route that copy would take. The wording is for people, and "
      "may change."},
-    {0},
+    {},
 };

@@ -19,16 +19,16 @@ static bool exiting; // guarded by the GIL
 
 // What a thread sends inside gb_release_with_gil, it runs there too, in a loop rather than by
 // recursion: an owner may hold a Buffer that has an owner, to any depth.
-static _Thread_local struct {
+static thread_local struct {
     bool active;
     struct errands errands;
 } releasing;
 
-static _Thread_local bool runs_own_cleanups;
+static thread_local bool runs_own_cleanups;
 
 static void forget_courier(void) {
     gb_monitor_reset(&monitor);
-    pthread_mutex_init(&fork_lock, NULL);
+    pthread_mutex_init(&fork_lock, nullptr);
     STAILQ_INIT(&cleanups);
     STAILQ_INIT(&callbacks);
     courier_started = false;
@@ -108,7 +108,7 @@ PyThreadState *gb_enter_python(void) {
     visitors++;
     pthread_mutex_unlock(&monitor.lock);
     pthread_mutex_lock(&fork_lock);
-    PyThreadState *state = open ? PyThreadState_New(interpreter) : NULL;
+    PyThreadState *state = open ? PyThreadState_New(interpreter) : nullptr;
     pthread_mutex_unlock(&fork_lock);
     if (state) {
         PyEval_RestoreThread(state);
@@ -131,8 +131,7 @@ static bool has_errands(void) {
     return !STAILQ_EMPTY(&cleanups) || !STAILQ_EMPTY(&callbacks);
 }
 
-static void *run_errands(void *unused) {
-    (void)unused;
+static void *run_errands(void *) {
     for (;;) {
         pthread_mutex_lock(&monitor.lock);
         while (!has_errands()) {
@@ -144,7 +143,7 @@ static void *run_errands(void *unused) {
             pthread_mutex_lock(&monitor.lock);
             courier_started = false;
             pthread_mutex_unlock(&monitor.lock);
-            return NULL;
+            return nullptr;
         }
         run_sent(true);
         gb_leave_python(state);
@@ -154,7 +153,7 @@ static void *run_errands(void *unused) {
 // Called with the lock held. False if the courier is wanted, and cannot start.
 static bool hire_courier(void) {
     if (!courier_started && !closed) {
-        courier_started = gb_start_thread("gpubuf-courier", run_errands, NULL);
+        courier_started = gb_start_thread("gpubuf-courier", run_errands, nullptr);
     }
     return courier_started || closed;
 }
@@ -209,57 +208,53 @@ static gb_status finish_work_and_close(void) {
     return status;
 }
 
-static PyObject *at_exit(PyObject *self, PyObject *unused) {
-    (void)self, (void)unused;
+static PyObject *at_exit(PyObject *, PyObject *) {
     exiting = true;
     const int result = GB_WITHOUT_GIL(finish_work_and_close());
     run_sent(true);
-    return result < 0 ? NULL : Py_NewRef(Py_None);
+    return result < 0 ? nullptr : Py_NewRef(Py_None);
 }
 
-static PyObject *finish_work(PyObject *self, PyObject *unused) {
-    (void)self, (void)unused;
-    return GB_WITHOUT_GIL(gb_wait_for_pending(GB_ALL_GPUS)) < 0 ? NULL : Py_NewRef(Py_None);
+static PyObject *finish_work(PyObject *, PyObject *) {
+    return GB_WITHOUT_GIL(gb_wait_for_pending(GB_ALL_GPUS)) < 0 ? nullptr : Py_NewRef(Py_None);
 }
 
 static int register_handler(const char *module, const char *registrar, PyMethodDef *handler) {
     GB_OWNED PyObject *add = gb_py_import(module, registrar);
     GB_OWNED PyObject *result =
-        add ? PyObject_CallFunction(add, "N", PyCFunction_New(handler, NULL)) : NULL;
+        add ? PyObject_CallFunction(add, "N", PyCFunction_New(handler, nullptr)) : nullptr;
     return result ? 0 : -1;
 }
 
-static PyObject *before_fork(PyObject *self, PyObject *unused) {
-    (void)self, (void)unused;
+static PyObject *before_fork(PyObject *, PyObject *) {
     PyThreadState *thread = PyEval_SaveThread();
     pthread_mutex_lock(&fork_lock);
     PyEval_RestoreThread(thread);
     return Py_NewRef(Py_None);
 }
 
-static PyObject *after_fork(PyObject *self, PyObject *unused) {
-    (void)self, (void)unused;
+static PyObject *after_fork(PyObject *, PyObject *) {
     pthread_mutex_unlock(&fork_lock);
     return Py_NewRef(Py_None);
 }
 
 // Not with pthread_atfork, by which time a later Python has itself taken that lock of its own.
 static int register_at_fork(void) {
-    static PyMethodDef before = {"before_fork", before_fork, METH_NOARGS, NULL};
-    static PyMethodDef after = {"after_fork", after_fork, METH_NOARGS, NULL};
+    static PyMethodDef before = {"before_fork", before_fork, METH_NOARGS, nullptr};
+    static PyMethodDef after = {"after_fork", after_fork, METH_NOARGS, nullptr};
     GB_OWNED PyObject *add = gb_py_import("os", "register_at_fork");
-    GB_OWNED PyObject *no_args = add ? PyTuple_New(0) : NULL;
+    GB_OWNED PyObject *no_args = add ? PyTuple_New(0) : nullptr;
     GB_OWNED PyObject *handlers =
-        no_args ? Py_BuildValue("{sN sN}", "before", PyCFunction_New(&before, NULL),
-                                "after_in_parent", PyCFunction_New(&after, NULL))
-                : NULL;
-    GB_OWNED PyObject *result = handlers ? PyObject_Call(add, no_args, handlers) : NULL;
+        no_args ? Py_BuildValue("{sN sN}", "before", PyCFunction_New(&before, nullptr),
+                                "after_in_parent", PyCFunction_New(&after, nullptr))
+                : nullptr;
+    GB_OWNED PyObject *result = handlers ? PyObject_Call(add, no_args, handlers) : nullptr;
     return result ? 0 : -1;
 }
 
 int gb_py_register_handlers(void) {
-    static PyMethodDef early = {"finish_pending_copies", finish_work, METH_NOARGS, NULL};
-    static PyMethodDef last = {"finish_and_close", at_exit, METH_NOARGS, NULL};
+    static PyMethodDef early = {"finish_pending_copies", finish_work, METH_NOARGS, nullptr};
+    static PyMethodDef last = {"finish_and_close", at_exit, METH_NOARGS, nullptr};
     // A forked worker of multiprocessing skips atexit, but not the hook that concurrent.futures
     // uses.
     if (register_handler("threading", "_register_atexit", &early) < 0) {

@@ -31,7 +31,7 @@ int gb_py_wait(gb_work *, int64_t deadline);
 // gb_allocation_release with the GIL held: a foreign owner is let go before it returns.
 bool gb_release_with_gil(gb_allocation *);
 
-// Takes the GIL on a thread of gpubuf's. NULL if the interpreter is past the point of allowing
+// Takes the GIL on a thread of gpubuf's. nullptr if the interpreter is past the point of allowing
 // that.
 PyThreadState *gb_enter_python(void);
 void gb_leave_python(PyThreadState *);

@@ -15,7 +15,7 @@ int gb_py_add_device_info_type(PyObject *module) {
         {"name", "The product's name."},
         {"memory", "Its memory in bytes."},
         {"kinds", "The kinds of Buffer that it supports."},
-        {0},
+        {},
     };
     device_info_type =
         gb_py_add_tuple_type(module, "gpubuf.DeviceInfo", "One entry of devices().", fields);
@@ -27,29 +27,28 @@ static PyObject *describe_device(const gb_device *device) {
     for (gb_kind kind = 0; kinds && kind < GB_KIND_COUNT; kind++) {
         GB_OWNED PyObject *name = PyUnicode_FromString(gb_kind_names[kind]);
         if (!name || (gb_device_offers(device, kind) && PyList_Append(kinds, name) < 0)) {
-            return NULL;
+            return nullptr;
         }
     }
     return kinds ? GB_NAMED_TUPLE(device_info_type, PyUnicode_FromString(device->id),
                                   PyUnicode_FromString(device->name),
                                   PyLong_FromLongLong(device->memory_bytes), PyList_AsTuple(kinds))
-                 : NULL;
+                 : nullptr;
 }
 
-static PyObject *devices(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+static PyObject *devices(PyObject *, PyObject *) {
     int gpus = 0;
-    GB_OWNED PyObject *list = GB_WITHOUT_GIL(gb_gpu_count(&gpus)) < 0 ? NULL : PyList_New(0);
+    GB_OWNED PyObject *list = GB_WITHOUT_GIL(gb_gpu_count(&gpus)) < 0 ? nullptr : PyList_New(0);
     for (int index = 0; list && index <= gpus; index++) {
         GB_OWNED PyObject *info = describe_device(index < gpus ? gb_gpu(index) : gb_cpu());
         if (!info || PyList_Append(list, info) < 0) {
-            return NULL;
+            return nullptr;
         }
     }
     return Py_XNewRef(list);
 }
 
-// Leaves `out` NULL if the device is None or left out.
+// Leaves `out` nullptr if the device is None or left out.
 static int parse_device_call(const gb_signature *signature, GB_CALL_PARAMETERS,
                              const gb_device **out) {
     gb_arguments given;
@@ -58,12 +57,11 @@ static int parse_device_call(const gb_signature *signature, GB_CALL_PARAMETERS,
                : gb_parse_optional_device(given.named[0], out);
 }
 
-static PyObject *set_device(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *set_device(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"set_device", {"device"}, 1, 1, false};
-    const gb_device *device = NULL;
+    const gb_device *device = nullptr;
     if (parse_device_call(&signature, args, nargs, kwnames, &device) < 0) {
-        return NULL;
+        return nullptr;
     }
     gb_choose_device(device);
     return Py_NewRef(Py_None);
@@ -76,36 +74,32 @@ static PyObject *reclaim(gb_status (*call)(const gb_device *), const gb_device *
     gb_run_cleanups();
     for (int round = 0; round == 0 || (round < MAX_ROUNDS && gb_any_set_aside()); round++) {
         if (GB_WITHOUT_GIL(call(device)) < 0) {
-            return NULL;
+            return nullptr;
         }
         gb_run_cleanups();
     }
     return Py_NewRef(Py_None);
 }
 
-static PyObject *synchronize(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *synchronize(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"synchronize", {"device"}, 0, 1, false};
-    const gb_device *device = NULL;
+    const gb_device *device = nullptr;
     return parse_device_call(&signature, args, nargs, kwnames, &device) < 0
-               ? NULL
+               ? nullptr
                : reclaim(gb_synchronize, device);
 }
 
-static gb_status trim_all(const gb_device *unused) {
-    (void)unused;
+static gb_status trim_all(const gb_device *) {
     return gb_trim();
 }
 
-static PyObject *trim(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    return reclaim(trim_all, NULL);
+static PyObject *trim(PyObject *, PyObject *) {
+    return reclaim(trim_all, nullptr);
 }
 
-static PyObject *driver_summary(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+static PyObject *driver_summary(PyObject *, PyObject *) {
     int gpus = 0;
-    return GB_WITHOUT_GIL(gb_gpu_count(&gpus)) < 0 ? NULL
+    return GB_WITHOUT_GIL(gb_gpu_count(&gpus)) < 0 ? nullptr
                                                    : PyUnicode_FromFormat("%s", gb_gpu_summary());
 }
 
@@ -123,5 +117,5 @@ PyMethodDef gb_device_functions[] = {
      "may still be using some of it."},
     {"driver_summary", driver_summary, METH_NOARGS,
      "driver_summary()\n--\n\nWhich driver was found, or why none is used."},
-    {0},
+    {},
 };

@@ -11,20 +11,20 @@ static const struct {
     int type_num;
     const char *name;
 } types[] = {
-    {FLOAT, 32, 'f', NPY_FLOAT32, NULL},
-    {FLOAT, 16, 'f', NPY_FLOAT16, NULL},
-    {FLOAT, 64, 'f', NPY_FLOAT64, NULL},
-    {UINT, 8, 'u', NPY_UINT8, NULL},
-    {UINT, 16, 'u', NPY_UINT16, NULL},
-    {UINT, 32, 'u', NPY_UINT32, NULL},
-    {UINT, 64, 'u', NPY_UINT64, NULL},
-    {INT, 8, 'i', NPY_INT8, NULL},
-    {INT, 16, 'i', NPY_INT16, NULL},
-    {INT, 32, 'i', NPY_INT32, NULL},
-    {INT, 64, 'i', NPY_INT64, NULL},
-    {BOOL, 8, 'b', NPY_BOOL, NULL},
-    {COMPLEX, 64, 'c', NPY_COMPLEX64, NULL},
-    {COMPLEX, 128, 'c', NPY_COMPLEX128, NULL},
+    {FLOAT, 32, 'f', NPY_FLOAT32, nullptr},
+    {FLOAT, 16, 'f', NPY_FLOAT16, nullptr},
+    {FLOAT, 64, 'f', NPY_FLOAT64, nullptr},
+    {UINT, 8, 'u', NPY_UINT8, nullptr},
+    {UINT, 16, 'u', NPY_UINT16, nullptr},
+    {UINT, 32, 'u', NPY_UINT32, nullptr},
+    {UINT, 64, 'u', NPY_UINT64, nullptr},
+    {INT, 8, 'i', NPY_INT8, nullptr},
+    {INT, 16, 'i', NPY_INT16, nullptr},
+    {INT, 32, 'i', NPY_INT32, nullptr},
+    {INT, 64, 'i', NPY_INT64, nullptr},
+    {BOOL, 8, 'b', NPY_BOOL, nullptr},
+    {COMPLEX, 64, 'c', NPY_COMPLEX64, nullptr},
+    {COMPLEX, 128, 'c', NPY_COMPLEX128, nullptr},
     {BFLOAT, 16, .name = "bfloat16"},
     {FIRST_FLOAT8, 8, .name = "float8_e3m4"},
     {FIRST_FLOAT8 + 1, 8, .name = "float8_e4m3"},
@@ -56,7 +56,7 @@ static PyArray_Descr *ml_dtype(const char *name) {
                      "an array of %s needs the ml_dtypes package, which gives NumPy that dtype",
                      name);
     }
-    return type ? gb_parse_dtype(type) : NULL;
+    return type ? gb_parse_dtype(type) : nullptr;
 }
 
 PyArray_Descr *gb_dl_dtype_of(gb_dl_type type) {
@@ -69,7 +69,7 @@ PyArray_Descr *gb_dl_dtype_of(gb_dl_type type) {
     PyErr_Format(PyExc_BufferError,
                  "no dtype matches DLPack's type code %d with %d bits and %d lanes", type.code,
                  type.bits, type.lanes);
-    return NULL;
+    return nullptr;
 }
 
 void gb_dl_destroy_capsule(PyObject *capsule) {

@@ -43,8 +43,7 @@ static gb_dl_device device_of(const gb_buffer *self) {
     return (gb_dl_device){type, type == GB_DL_CUDA ? device->index : 0};
 }
 
-PyObject *gb_buffer_dlpack_device(gb_buffer *self, PyObject *unused) {
-    (void)unused;
+PyObject *gb_buffer_dlpack_device(gb_buffer *self, PyObject *) {
     const gb_dl_device device = device_of(self);
     return Py_BuildValue("ii", device.type, device.id);
 }
@@ -88,7 +87,7 @@ static int parse_target(const gb_buffer *self, PyObject *dl_device, PyObject *co
     }
     out->copies = copies;
     out->gpu =
-        on_gpu && out->target.id >= 0 && out->target.id < gpus ? gb_gpu(out->target.id) : NULL;
+        on_gpu && out->target.id >= 0 && out->target.id < gpus ? gb_gpu(out->target.id) : nullptr;
     if (!shares && (!copies || (!out->gpu && !is_the_cpu(out->target)))) {
         PyErr_Format(PyExc_BufferError, "cannot export %R to the DLPack device (%d, %d)%s", self,
                      out->target.type, out->target.id, copies ? "" : " without a copy");
@@ -116,7 +115,7 @@ static int parse_request(const gb_buffer *self, GB_CALL_PARAMETERS, request *out
     static const gb_signature signature = {
         "__dlpack__", {"stream", "max_version", "dl_device", "copy"}, 0, 0, false};
     gb_arguments given;
-    int64_t version[2] = {0};
+    int64_t version[2] = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         (gb_is_given(given.named[1]) &&
          gb_parse_pair(given.named[1], "max_version", version) < 0) ||
@@ -133,7 +132,7 @@ static gb_buffer *copy_for(gb_buffer *self, const request *wanted) {
         location =
             wanted->gpu ? (gb_location){GB_DEVICE, wanted->gpu} : (gb_location){GB_HOST, gb_cpu()};
     }
-    return gb_buffer_duplicate(self, &(gb_arguments){0}, location, &wanted->order);
+    return gb_buffer_duplicate(self, &(gb_arguments){}, location, &wanted->order);
 }
 
 static int check_expressible(const gb_buffer *self, bool versioned) {
@@ -176,7 +175,7 @@ static PyObject *capsule_of(const gb_buffer *buffer, gb_dl_type type, const requ
     self->allocation = gb_allocation_retain(buffer->allocation);
     const uintptr_t address =
         buffer->address + (wanted->gpu ? buffer->allocation->kernel_offset : 0);
-    const gb_dl_tensor tensor = {gb_layout_size(&layout) > 0 ? (void *)address : NULL,
+    const gb_dl_tensor tensor = {gb_layout_size(&layout) > 0 ? (void *)address : nullptr,
                                  wanted->target,
                                  layout.ndim,
                                  type,
@@ -204,15 +203,15 @@ static PyObject *capsule_of(const gb_buffer *buffer, gb_dl_type type, const requ
 }
 
 PyObject *gb_buffer_dlpack(gb_buffer *self, GB_CALL_PARAMETERS) {
-    request wanted = {0};
+    request wanted = {};
     gb_dl_type type;
     if (parse_request(self, args, nargs, kwnames, &wanted) < 0 ||
         gb_dl_type_of(self->dtype, &type) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED gb_buffer *buffer =
         wanted.copies ? copy_for(self, &wanted) : (gb_buffer *)Py_NewRef((PyObject *)self);
     return !buffer || check_expressible(buffer, wanted.versioned) < 0 || lend(buffer, &wanted) < 0
-               ? NULL
+               ? nullptr
                : capsule_of(buffer, type, &wanted);
 }

@@ -4,6 +4,8 @@
 #include "core/devices.h"
 #include "python/dlpack.h"
 
+#include <stdckdint.h>
+
 // A tensor that has been taken over, and the stream on which it is ready to use.
 typedef struct {
     PyObject *owner; // a capsule that deletes it
@@ -30,7 +32,7 @@ static int refuse_flagged_tensor(PyObject *object) {
         {GB_NAME("requires_grad"), "requires a gradient: pass its detach()"},
     };
     for (int i = 0; i < GB_COUNT_OF(flags); i++) {
-        GB_OWNED PyObject *flag = NULL;
+        GB_OWNED PyObject *flag = nullptr;
         const int found = gb_py_find_attribute(object, flags[i].name, &flag);
         if (found <= 0) {
             return found;
@@ -47,16 +49,16 @@ static int refuse_flagged_tensor(PyObject *object) {
     return 0;
 }
 
-// NULL unless the chain has a complete table of the known version.
+// nullptr unless the chain has a complete table of the known version.
 static const gb_dl_exchange *find_usable_table(const gb_dl_exchange *table) {
     while (table && table->version.major > GB_DL_MAJOR) {
         const gb_dl_exchange *older = table->older;
-        table = older && older->version.major < table->version.major ? older : NULL;
+        table = older && older->version.major < table->version.major ? older : nullptr;
     }
     return table && table->version.major == GB_DL_MAJOR && table->export_object &&
                    table->current_stream
                ? table
-               : NULL;
+               : nullptr;
 }
 
 static int give_up_on_table(taken *out) {
@@ -70,7 +72,7 @@ static int give_up_on_table(taken *out) {
 
 // Returns 0 if there is no table, or it fails: __dlpack__ then has the better words for why.
 static int take_through_table(PyObject *object, taken *out) {
-    GB_OWNED PyObject *capsule = NULL;
+    GB_OWNED PyObject *capsule = nullptr;
     const int found = gb_py_find_attribute((PyObject *)Py_TYPE(object),
                                            GB_NAME("__dlpack_c_exchange_api__"), &capsule);
     if (found <= 0) {
@@ -78,7 +80,7 @@ static int take_through_table(PyObject *object, taken *out) {
     }
     const gb_dl_exchange *table =
         find_usable_table(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
-    gb_dl_versioned *managed = NULL;
+    gb_dl_versioned *managed = nullptr;
     if (!table || table->export_object(object, &managed) != 0 || !managed) {
         return give_up_on_table(out);
     }
@@ -98,13 +100,13 @@ static PyObject *call_for_capsule(PyObject *method, PyObject *stream) {
     GB_OWNED PyObject *no_args = PyTuple_New(0);
     GB_OWNED PyObject *keywords = Py_BuildValue("{OOO(ii)}", GB_NAME("stream"), stream,
                                                 GB_NAME("max_version"), GB_DL_MAJOR, GB_DL_MINOR);
-    PyObject *capsule = keywords ? PyObject_Call(method, no_args, keywords) : NULL;
+    PyObject *capsule = keywords ? PyObject_Call(method, no_args, keywords) : nullptr;
     if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) {
         return capsule;
     }
     PyErr_Clear(); // a producer from before DLPack 1.0
     return PyDict_DelItemString(keywords, "max_version") < 0
-               ? NULL
+               ? nullptr
                : PyObject_Call(method, no_args, keywords);
 }
 
@@ -126,7 +128,7 @@ static int take_from_capsule(PyObject *capsule, taken *out) {
 static int take_through_method(PyObject *object, PyObject *method, const gb_order *order,
                                taken *out) {
     GB_OWNED PyObject *answer =
-        PyObject_CallMethodObjArgs(object, GB_NAME("__dlpack_device__"), NULL);
+        PyObject_CallMethodObjArgs(object, GB_NAME("__dlpack_device__"), nullptr);
     gb_dl_device device;
     if (!answer || gb_dl_parse_device(answer, "the result of __dlpack_device__", &device) < 0) {
         return -1;
@@ -134,7 +136,7 @@ static int take_through_method(PyObject *object, PyObject *method, const gb_orde
     out->ready_on = gb_order_handle(order);
     GB_OWNED PyObject *stream =
         is_ordered_by_streams(device) ? PyLong_FromVoidPtr(out->ready_on) : Py_NewRef(Py_None);
-    GB_OWNED PyObject *capsule = stream ? call_for_capsule(method, stream) : NULL;
+    GB_OWNED PyObject *capsule = stream ? call_for_capsule(method, stream) : nullptr;
     return capsule ? take_from_capsule(capsule, out) : -1;
 }
 
@@ -148,12 +150,12 @@ static const gb_dl_tensor *open_tensor(PyObject *owner, gb_import_purpose purpos
         PyErr_Format(PyExc_BufferError,
                      "the tensor has DLPack version %u.%u, but only %d.x is known",
                      managed->version.major, managed->version.minor, GB_DL_MAJOR);
-        return NULL;
+        return nullptr;
     }
     if (managed->flags & GB_DL_IS_COPIED && purpose != GB_TO_READ) {
         PyErr_SetString(PyExc_BufferError,
                         "the array cannot be shared: its __dlpack__ gives a copy");
-        return NULL;
+        return nullptr;
     }
     *out_readonly = managed->flags & GB_DL_READ_ONLY;
     return &managed->tensor;
@@ -180,30 +182,28 @@ static gb_buffer *buffer_over_tensor(const gb_dl_tensor *tensor, bool readonly, 
     if (tensor->ndim < 0 || tensor->ndim > GB_MAX_NDIM) {
         PyErr_Format(PyExc_BufferError, "the tensor has %d axes, but a Buffer has at most %d",
                      tensor->ndim, GB_MAX_NDIM);
-        return NULL;
+        return nullptr;
     }
     if (tensor->ndim > 0 && !tensor->shape) {
         PyErr_SetString(PyExc_BufferError, "the tensor has axes, but no shape");
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyArray_Descr *dtype = gb_dl_dtype_of(tensor->type);
     int64_t strides[GB_MAX_NDIM];
     gb_description description = {.ndim = tensor->ndim,
                                   .shape = tensor->shape,
-                                  .strides = tensor->strides ? strides : NULL,
+                                  .strides = tensor->strides ? strides : nullptr,
                                   .dtype = dtype,
                                   .readonly = readonly};
     if (!dtype || describe_device(tensor->device, &description) < 0) {
-        return NULL;
+        return nullptr;
     }
     // What overflows becomes a value that gb_buffer_over refuses, unless it is never used.
-    if (__builtin_add_overflow((uintptr_t)tensor->data, tensor->byte_offset,
-                               &description.address)) {
+    if (ckd_add(&description.address, (uintptr_t)tensor->data, tensor->byte_offset)) {
         description.address = UINTPTR_MAX;
     }
     for (int axis = 0; tensor->strides && axis < tensor->ndim; axis++) {
-        if (__builtin_mul_overflow(tensor->strides[axis], PyDataType_ELSIZE(dtype),
-                                   &strides[axis])) {
+        if (ckd_mul(&strides[axis], tensor->strides[axis], PyDataType_ELSIZE(dtype))) {
             strides[axis] = INT64_MAX;
         }
     }
@@ -251,12 +251,12 @@ static int make_buffer(PyObject *object, const taken *given, const gb_order *ord
 
 int gb_import_dlpack(PyObject *object, const gb_order *order, gb_import_purpose purpose,
                      gb_buffer **out) {
-    GB_OWNED PyObject *method = NULL;
+    GB_OWNED PyObject *method = nullptr;
     int found = gb_py_find_attribute(object, GB_NAME("__dlpack__"), &method);
     if (found <= 0) {
         return found;
     }
-    GB_SCOPED(drop_taken) taken given = {0};
+    GB_SCOPED(drop_taken) taken given = {};
     found = refuse_flagged_tensor(object) < 0 ? -1 : take_through_table(object, &given);
     if (found == 0) {
         found = take_through_method(object, method, order, &given);

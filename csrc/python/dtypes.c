@@ -12,9 +12,10 @@ static bool can_be_walked(PyArray_Descr *dtype, int levels, int *fields_left) {
         return levels > 0 &&
                can_be_walked(PyDataType_SUBARRAY(dtype)->base, levels - 1, fields_left);
     }
-    PyObject *field = NULL; // its dtype and its offset
-    for (Py_ssize_t position = 0; PyDataType_HASFIELDS(dtype) &&
-                                  PyDict_Next(PyDataType_FIELDS(dtype), &position, NULL, &field);) {
+    PyObject *field = nullptr; // its dtype and its offset
+    for (Py_ssize_t position = 0;
+         PyDataType_HASFIELDS(dtype) &&
+         PyDict_Next(PyDataType_FIELDS(dtype), &position, nullptr, &field);) {
         if (levels == 0 || --*fields_left < 0 ||
             !can_be_walked((PyArray_Descr *)PyTuple_GetItem(field, 0), levels - 1, fields_left)) {
             return false;
@@ -39,7 +40,7 @@ int gb_check_dtype(PyArray_Descr *dtype) {
 }
 
 PyArray_Descr *gb_parse_dtype(PyObject *object) {
-    PyArray_Descr *dtype = NULL;
+    PyArray_Descr *dtype = nullptr;
     if (PyArray_DescrConverter(object ? object : Py_None, &dtype) && gb_check_dtype(dtype) < 0) {
         Py_CLEAR(dtype);
     }
@@ -65,7 +66,7 @@ PyArray_Descr *gb_unfold_subarrays(PyArray_Descr *dtype, int *ndim, int64_t shap
         const int more =
             gb_parse_integers(PyDataType_SUBARRAY(dtype)->shape, "the dtype's shape", inner);
         if (more < 0 || gb_check_ndim(*ndim + more) < 0) {
-            return NULL;
+            return nullptr;
         }
         memcpy(shape + *ndim, inner, more * sizeof *inner);
         *ndim += more;

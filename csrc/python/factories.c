@@ -9,8 +9,8 @@ static gb_buffer *allocate_shaped(PyObject *shape, PyArray_Descr *dtype,
                                   const gb_arguments *given) {
     int64_t extents[GB_MAX_NDIM];
     int ndim = dtype ? gb_parse_integers(shape, "shape", extents) : -1;
-    PyArray_Descr *items = ndim < 0 ? NULL : gb_unfold_subarrays(dtype, &ndim, extents);
-    return items ? gb_buffer_allocate(ndim, extents, items, given, GB_DEFAULT_LOCATION) : NULL;
+    PyArray_Descr *items = ndim < 0 ? nullptr : gb_unfold_subarrays(dtype, &ndim, extents);
+    return items ? gb_buffer_allocate(ndim, extents, items, given, GB_DEFAULT_LOCATION) : nullptr;
 }
 
 static gb_buffer *allocate_like(PyObject *operand, PyArray_Descr *dtype, const gb_arguments *given,
@@ -21,10 +21,10 @@ static gb_buffer *allocate_like(PyObject *operand, PyArray_Descr *dtype, const g
     for (int axis = 0; axis < layout.ndim; axis++) {
         shape[axis] = layout.shape[axis];
     }
-    return dtype ? gb_buffer_allocate(layout.ndim, shape, dtype, given, fallback) : NULL;
+    return dtype ? gb_buffer_allocate(layout.ndim, shape, dtype, given, fallback) : nullptr;
 }
 
-// Takes over the reference to `buffer`, which may be NULL.
+// Takes over the reference to `buffer`, which may be nullptr.
 static PyObject *filled_from(gb_buffer *buffer, PyObject *src, const gb_order *order) {
     if (buffer &&
         gb_transfer((PyObject *)buffer, src, NPY_UNSAFE_CASTING, GB_FRESH_DST, order) < 0) {
@@ -42,70 +42,67 @@ static PyArray_Descr *native_dtype_of(PyObject *operand) {
 static gb_buffer *allocate_from_call(const gb_signature *signature, GB_CALL_PARAMETERS,
                                      gb_placed_call *out) {
     if (gb_parse_placed_call(signature, args, nargs, kwnames, out) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyArray_Descr *dtype = gb_parse_dtype(out->given.named[1]);
     return allocate_shaped(out->given.named[0], dtype, &out->given);
 }
 
-static PyObject *empty(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *empty(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"empty", {"shape", "dtype"}, 1, 2, true};
     gb_placed_call parsed;
     return (PyObject *)allocate_from_call(&signature, args, nargs, kwnames, &parsed);
 }
 
-static PyObject *zeros(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *zeros(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"zeros", {"shape", "dtype"}, 1, 2, true};
     gb_placed_call parsed;
     GB_OWNED gb_buffer *buffer = allocate_from_call(&signature, args, nargs, kwnames, &parsed);
     if (!buffer) {
-        return NULL;
+        return nullptr;
     }
     // One run of bytes over rows and padding alike, whatever the dtype.
     static const char zero = 0;
     static const int64_t one = 1;
     const gb_range span = gb_buffer_access(buffer, true).range;
     const gb_operand dst = {
-        {span.start, {1, 1, &span.size, &one}, GB_BYTES}, NULL, buffer->allocation};
+        {span.start, {1, 1, &span.size, &one}, GB_BYTES}, nullptr, buffer->allocation};
     const gb_operand src = {
-        {(uintptr_t)&zero, {.itemsize = 1}, GB_BYTES}, NULL, &gb_ordinary_memory};
+        {(uintptr_t)&zero, {.itemsize = 1}, GB_BYTES}, nullptr, &gb_ordinary_memory};
     gb_copy copy;
     return gb_transfer_create(&dst, &src, &copy) < 0 || gb_transfer_run(&copy, &parsed.order) < 0
-               ? NULL
+               ? nullptr
                : Py_NewRef((PyObject *)buffer);
 }
 
-static PyObject *full(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *full(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"full", {"shape", "value", "dtype"}, 2, 3, true};
     gb_placed_call parsed;
-    GB_OWNED PyArray_Descr *dtype = NULL;
+    GB_OWNED PyArray_Descr *dtype = nullptr;
     if (gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0 ||
         gb_parse_optional_dtype(parsed.given.named[2], &dtype) < 0) {
-        return NULL;
+        return nullptr;
     }
     PyObject *value = parsed.given.named[1];
-    GB_OWNED PyObject *src = NULL;
+    GB_OWNED PyObject *src = nullptr;
     if (dtype) {
         src = gb_as_copyto_source(value, dtype, NPY_UNSAFE_CASTING, &parsed.order);
     } else {
-        src =
-            PyBytes_Check(value) ? PyArray_FROM_O(value) : gb_as_array(value, NULL, &parsed.order);
-        dtype = src ? gb_dtype_of(src) : NULL;
+        src = PyBytes_Check(value) ? PyArray_FROM_O(value)
+                                   : gb_as_array(value, nullptr, &parsed.order);
+        dtype = src ? gb_dtype_of(src) : nullptr;
     }
     return src ? filled_from(allocate_shaped(parsed.given.named[0], dtype, &parsed.given), src,
                              &parsed.order)
-               : NULL;
+               : nullptr;
 }
 
 // The operand and the dtype of a call that takes those two. `own_dtype` gives the default.
 static PyObject *parse_model(const gb_placed_call *parsed, PyArray_Descr *(*own_dtype)(PyObject *),
                              PyArray_Descr **out_dtype) {
-    GB_OWNED PyArray_Descr *wanted = NULL;
+    GB_OWNED PyArray_Descr *wanted = nullptr;
     PyObject *operand = gb_parse_optional_dtype(parsed->given.named[1], &wanted) < 0
-                            ? NULL
+                            ? nullptr
                             : gb_as_array(parsed->given.named[0], wanted, &parsed->order);
     if (operand) {
         *out_dtype =
@@ -114,16 +111,15 @@ static PyObject *parse_model(const gb_placed_call *parsed, PyArray_Descr *(*own_
     return operand;
 }
 
-static PyObject *empty_like(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *empty_like(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"empty_like", {"obj", "dtype"}, 1, 2, true};
     gb_placed_call parsed;
-    GB_OWNED PyArray_Descr *dtype = NULL;
+    GB_OWNED PyArray_Descr *dtype = nullptr;
     GB_OWNED PyObject *model = gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
-                                   ? NULL
+                                   ? nullptr
                                    : parse_model(&parsed, gb_dtype_of, &dtype);
     if (!model) {
-        return NULL;
+        return nullptr;
     }
     // Another library's array on a GPU says which GPU, but one on the host is like NumPy's.
     const bool follows = gb_is_buffer(model) && (model == parsed.given.named[0] ||
@@ -133,17 +129,16 @@ static PyObject *empty_like(PyObject *module, GB_CALL_PARAMETERS) {
                                              : GB_DEFAULT_LOCATION);
 }
 
-static PyObject *from_numpy(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *from_numpy(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"from_numpy", {"array", "dtype"}, 1, 2, true};
     gb_placed_call parsed;
-    GB_OWNED PyArray_Descr *dtype = NULL;
+    GB_OWNED PyArray_Descr *dtype = nullptr;
     GB_OWNED PyObject *src = gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
-                                 ? NULL
+                                 ? nullptr
                                  : parse_model(&parsed, native_dtype_of, &dtype);
     return src ? filled_from(allocate_like(src, dtype, &parsed.given, GB_DEFAULT_LOCATION), src,
                              &parsed.order)
-               : NULL;
+               : nullptr;
 }
 
 gb_buffer *gb_buffer_duplicate(gb_buffer *self, const gb_arguments *given, gb_location fallback,
@@ -153,10 +148,10 @@ gb_buffer *gb_buffer_duplicate(gb_buffer *self, const gb_arguments *given, gb_lo
 }
 
 PyObject *gb_buffer_copy(gb_buffer *self, GB_CALL_PARAMETERS) {
-    static const gb_signature signature = {"copy", {NULL}, 0, 0, true};
+    static const gb_signature signature = {"copy", {nullptr}, 0, 0, true};
     gb_placed_call parsed;
     return gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
-               ? NULL
+               ? nullptr
                : (PyObject *)gb_buffer_duplicate(self, &parsed.given, gb_location_of(self),
                                                  &parsed.order);
 }
@@ -189,5 +184,5 @@ PyMethodDef gb_factory_functions[] = {
     {"from_numpy", GB_METHOD(from_numpy), GB_KEYWORDS,
      "from_numpy(array, dtype=None, **placement)\n--\n\nA new Buffer with the values of `array`, "
      "by default in native byte order.\n\nSee empty for the placement."},
-    {0},
+    {},
 };

@@ -5,16 +5,15 @@
 
 #include <errno.h>
 
-static PyObject *read_into(PyObject *module, PyObject *args) {
-    (void)module;
-    GB_SCOPED(PyBuffer_Release) Py_buffer memory = {0};
+static PyObject *read_into(PyObject *, PyObject *args) {
+    GB_SCOPED(PyBuffer_Release) Py_buffer memory = {};
     int descriptor = 0;
     long long offset = 0;
     int problem = 0;
     if (!PyArg_ParseTuple(args, "w*iL:read_into", &memory, &descriptor, &offset) ||
         GB_WITHOUT_GIL(gb_read_file(descriptor, offset,
                                     (gb_range){(uintptr_t)memory.buf, memory.len}, &problem)) < 0) {
-        return NULL;
+        return nullptr;
     }
     if (problem == GB_FILE_ENDED) {
         return PyErr_Format(PyExc_ValueError, "it was truncated while it was being read");
@@ -26,5 +25,5 @@ static PyObject *read_into(PyObject *module, PyObject *args) {
 PyMethodDef gb_file_functions[] = {
     {"read_into", read_into, METH_VARARGS,
      "read_into(memory, descriptor, offset, /)\n--\n\nFill all of `memory` from a file."},
-    {0},
+    {},
 };

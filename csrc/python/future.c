@@ -41,7 +41,7 @@ static void report_error_of(const gb_work *work, PyObject *errors) {
 }
 
 static void call_back(PyObject *callback, PyObject *subject) {
-    GB_OWNED PyObject *ignored = PyObject_CallFunctionObjArgs(callback, subject, NULL);
+    GB_OWNED PyObject *ignored = PyObject_CallFunctionObjArgs(callback, subject, nullptr);
     if (!ignored) {
         PyErr_WriteUnraisable(callback);
     }
@@ -90,7 +90,7 @@ static int when_done(gb_work *work, PyObject *callback, PyObject *subject) {
                      gb_work_retain(work),
                      Py_XNewRef(subject),
                      Py_XNewRef(callback)};
-    gb_work_listen(work, &self->listener, callback != NULL);
+    gb_work_listen(work, &self->listener, callback != nullptr);
     return 0; // NOLINT(clang-analyzer-unix.Malloc): the listener is the notice
 }
 
@@ -107,16 +107,16 @@ static PyObject *result(future *self, GB_CALL_PARAMETERS) {
     int64_t deadline = 0;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         parse_deadline(given.named[0], &deadline) < 0) {
-        return NULL;
+        return nullptr;
     }
     const int done = gb_py_wait(self->head.work, deadline);
     if (done <= 0) {
-        return done < 0 ? NULL
+        return done < 0 ? nullptr
                         : PyErr_Format(PyExc_TimeoutError, "the copy is not done after %S seconds",
                                        given.named[0]);
     }
     self->retrieved = true;
-    return raise_error_of(self->head.work, self->errors) < 0 ? NULL : Py_NewRef(self->result);
+    return raise_error_of(self->head.work, self->errors) < 0 ? nullptr : Py_NewRef(self->result);
 }
 
 static PyObject *add_done_callback(future *self, PyObject *callback) {
@@ -127,17 +127,18 @@ static PyObject *add_done_callback(future *self, PyObject *callback) {
         call_back(callback, (PyObject *)self);
     }
     return done < 0 || (done == 0 && when_done(self->head.work, callback, (PyObject *)self) < 0)
-               ? NULL
+               ? nullptr
                : Py_NewRef(Py_None);
 }
 
 // A callback that passes the outcome on to a concurrent.futures.Future.
 static PyObject *settle(PyObject *bridge, PyObject *finished) {
-    GB_OWNED PyObject *wanted = PyObject_CallMethod(bridge, "set_running_or_notify_cancel", NULL);
+    GB_OWNED PyObject *wanted =
+        PyObject_CallMethod(bridge, "set_running_or_notify_cancel", nullptr);
     if (wanted != Py_True) {
         return Py_XNewRef(wanted); // the awaiting task was cancelled, so any error is unretrieved
     }
-    GB_OWNED PyObject *value = result((future *)finished, NULL, 0, NULL);
+    GB_OWNED PyObject *value = result((future *)finished, nullptr, 0, nullptr);
     if (value) {
         return PyObject_CallMethod(bridge, "set_result", "(O)", value);
     }
@@ -146,14 +147,15 @@ static PyObject *settle(PyObject *bridge, PyObject *finished) {
 }
 
 static PyObject *await(future *self) {
-    static PyMethodDef definition = {"settle", settle, METH_O, NULL};
+    static PyMethodDef definition = {"settle", settle, METH_O, nullptr};
     GB_OWNED PyObject *wrap = gb_py_import("asyncio", "wrap_future");
-    GB_OWNED PyObject *type = wrap ? gb_py_import("concurrent.futures", "Future") : NULL;
-    GB_OWNED PyObject *bridge = type ? PyObject_CallNoArgs(type) : NULL;
-    GB_OWNED PyObject *callback = bridge ? PyCFunction_New(&definition, bridge) : NULL;
-    GB_OWNED PyObject *added = callback ? add_done_callback(self, callback) : NULL;
-    GB_OWNED PyObject *awaitable = added ? PyObject_CallFunctionObjArgs(wrap, bridge, NULL) : NULL;
-    return awaitable ? PyObject_CallMethod(awaitable, "__await__", NULL) : NULL;
+    GB_OWNED PyObject *type = wrap ? gb_py_import("concurrent.futures", "Future") : nullptr;
+    GB_OWNED PyObject *bridge = type ? PyObject_CallNoArgs(type) : nullptr;
+    GB_OWNED PyObject *callback = bridge ? PyCFunction_New(&definition, bridge) : nullptr;
+    GB_OWNED PyObject *added = callback ? add_done_callback(self, callback) : nullptr;
+    GB_OWNED PyObject *awaitable =
+        added ? PyObject_CallFunctionObjArgs(wrap, bridge, nullptr) : nullptr;
+    return awaitable ? PyObject_CallMethod(awaitable, "__await__", nullptr) : nullptr;
 }
 
 // There is no tp_clear: any cycle also passes through an object that can change.
@@ -168,7 +170,7 @@ static void see_to_unretrieved_error(const future *self) {
     GB_KEEP_EXCEPTION();
     if (gb_work_is_done(self->head.work)) {
         report_error_of(self->head.work, self->errors);
-    } else if (when_done(self->head.work, NULL, self->errors) < 0) {
+    } else if (when_done(self->head.work, nullptr, self->errors) < 0) {
         PyErr_WriteUnraisable((PyObject *)gb_future_type);
     }
 }
@@ -206,7 +208,7 @@ static PyMethodDef methods[] = {
      "done: now, or else on a thread of gpubuf's."},
     {"__class_getitem__", Py_GenericAlias, METH_O | METH_CLASS,
      "__class_getitem__($type, item, /)\n--\n\nFor annotations."},
-    {0},
+    {},
 };
 
 static PyType_Slot slots[] = {
@@ -215,7 +217,7 @@ static PyType_Slot slots[] = {
     {Py_tp_traverse, traverse},
     {Py_tp_methods, methods},
     {Py_am_await, await},
-    {0},
+    {},
 };
 
 int gb_py_add_future_type(PyObject *module) {

@@ -18,14 +18,15 @@ PyObject *gb_buffer_as_array(gb_buffer *self, bool writable) {
     GB_OWNED PyObject *array =
         PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef((PyObject *)self->dtype),
                              layout.ndim, layout.shape, layout.strides, (void *)self->address,
-                             writable ? NPY_ARRAY_WRITEABLE : 0, NULL);
+                             writable ? NPY_ARRAY_WRITEABLE : 0, nullptr);
     return array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef((PyObject *)self)) == 0
                ? Py_NewRef(array)
-               : NULL;
+               : nullptr;
 }
 
 PyObject *gb_buffer_host_view(gb_buffer *self, bool writable) {
-    return gb_buffer_lend_to_host(self, writable) < 0 ? NULL : gb_buffer_as_array(self, writable);
+    return gb_buffer_lend_to_host(self, writable) < 0 ? nullptr
+                                                      : gb_buffer_as_array(self, writable);
 }
 
 PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype, const gb_order *order) {
@@ -33,39 +34,40 @@ PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype, const gb_ord
     return array && gb_transfer(array, (PyObject *)self, NPY_UNSAFE_CASTING, GB_FRESH_DST, order) ==
                         0
                ? Py_NewRef(array)
-               : NULL;
+               : nullptr;
 }
 
 static PyArray_Descr *dtype_or_own(const gb_buffer *self, PyObject *given) {
     GB_OWNED PyArray_Descr *wanted =
         gb_parse_item_dtype(gb_is_given(given) ? given : (PyObject *)self->dtype);
-    return wanted ? gb_converted_dtype(wanted, self->dtype) : NULL;
+    return wanted ? gb_converted_dtype(wanted, self->dtype) : nullptr;
 }
 
 PyObject *gb_buffer_array(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"__array__", {"dtype", "copy"}, 0, 2, false};
     gb_arguments given;
     if (gb_repeat_interruption() < 0 || gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
+        return nullptr;
     }
     const int copies = gb_is_given(given.named[1]) ? PyObject_IsTrue(given.named[1]) : 0;
     if (copies < 0) {
-        return NULL;
+        return nullptr;
     }
     if (!copies && self->kind == GB_DEVICE) {
         gb_refuse_host_view(PyExc_TypeError);
-        return NULL;
+        return nullptr;
     }
     // NumPy makes any conversion, since it may ask for dtypes that a Buffer cannot hold.
     GB_OWNED PyObject *array = copies ? gb_buffer_download(self, self->dtype, &gb_default_order)
                                       : gb_buffer_host_view(self, !self->readonly);
-    PyArray_Descr *dtype = NULL;
+    PyArray_Descr *dtype = nullptr;
     if (!array || !PyArray_DescrConverter2(given.named[0] ? given.named[0] : Py_None, &dtype)) {
-        return NULL;
+        return nullptr;
     }
     const bool forbids_copy = gb_is_given(given.named[1]) && !copies;
     return PyArray_FromAny(array, dtype, 0, 0,
-                           NPY_ARRAY_FORCECAST | (forbids_copy ? NPY_ARRAY_ENSURENOCOPY : 0), NULL);
+                           NPY_ARRAY_FORCECAST | (forbids_copy ? NPY_ARRAY_ENSURENOCOPY : 0),
+                           nullptr);
 }
 
 static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype,
@@ -97,20 +99,20 @@ static int download_into(gb_buffer *self, PyObject *out, PyArray_Descr *dtype,
 PyObject *gb_buffer_to_numpy(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"to_numpy", {"out", "dtype", "stream"}, 0, 1, false};
     gb_arguments given;
-    gb_order order = {0};
+    gb_order order = {};
     GB_OWNED PyArray_Descr *dtype = gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
                                             gb_parse_stream(given.named[2], &order) < 0
-                                        ? NULL
+                                        ? nullptr
                                         : dtype_or_own(self, given.named[1]);
     if (!dtype) {
-        return NULL;
+        return nullptr;
     }
     PyObject *out = given.named[0];
     if (!gb_is_given(out)) {
         return gb_buffer_download(self, dtype, &order);
     }
-    return download_into(self, out, gb_is_given(given.named[1]) ? dtype : NULL, &order) < 0
-               ? NULL
+    return download_into(self, out, gb_is_given(given.named[1]) ? dtype : nullptr, &order) < 0
+               ? nullptr
                : Py_NewRef(out);
 }
 
@@ -122,11 +124,10 @@ static PyObject *download_only_item(gb_buffer *self, const char *purpose) {
     return gb_buffer_download(self, self->dtype, &gb_default_order);
 }
 
-PyObject *gb_buffer_item(gb_buffer *self, PyObject *unused) {
-    (void)unused;
+PyObject *gb_buffer_item(gb_buffer *self, PyObject *) {
     GB_OWNED PyObject *array = download_only_item(self, "item()");
     return array ? PyArray_GETITEM((PyArrayObject *)array, PyArray_DATA((PyArrayObject *)array))
-                 : NULL;
+                 : nullptr;
 }
 
 int gb_buffer_truth(gb_buffer *self) {
@@ -136,8 +137,8 @@ int gb_buffer_truth(gb_buffer *self) {
 
 // Without these, int and float would parse the bytes of the buffer protocol as text.
 static PyObject *convert_only_item(gb_buffer *self, PyTypeObject *type) {
-    GB_OWNED PyObject *item = gb_buffer_item(self, NULL);
-    return item ? PyObject_CallFunctionObjArgs((PyObject *)type, item, NULL) : NULL;
+    GB_OWNED PyObject *item = gb_buffer_item(self, nullptr);
+    return item ? PyObject_CallFunctionObjArgs((PyObject *)type, item, nullptr) : nullptr;
 }
 
 PyObject *gb_buffer_int(gb_buffer *self) {
@@ -148,18 +149,16 @@ PyObject *gb_buffer_float(gb_buffer *self) {
     return convert_only_item(self, &PyFloat_Type);
 }
 
-PyObject *gb_buffer_complex(gb_buffer *self, PyObject *unused) {
-    (void)unused;
+PyObject *gb_buffer_complex(gb_buffer *self, PyObject *) {
     return convert_only_item(self, &PyComplex_Type);
 }
 
-static PyObject *wait_to_access(PyObject *module, PyObject *object) {
-    (void)module;
+static PyObject *wait_to_access(PyObject *, PyObject *object) {
     const gb_buffer *buffer = (gb_buffer *)object;
     return gb_require_buffer(object) < 0 ||
                    GB_WITHOUT_GIL(gb_wait_to_access(gb_buffer_access(buffer, !buffer->readonly))) <
                        0
-               ? NULL
+               ? nullptr
                : Py_NewRef(Py_None);
 }
 
@@ -167,7 +166,7 @@ static PyObject *private_view(PyObject *module, PyObject *object) {
     gb_buffer *buffer = (gb_buffer *)object;
     GB_OWNED PyObject *waited = wait_to_access(module, object);
     return !waited || gb_require_kind(buffer, "private_view", GB_PINNED, GB_HOST) < 0
-               ? NULL
+               ? nullptr
                : gb_buffer_as_array(buffer, !buffer->readonly);
 }
 
@@ -178,5 +177,5 @@ PyMethodDef gb_host_access_functions[] = {
     {"private_view", private_view, METH_O,
      "private_view(buffer, /)\n--\n\nA NumPy view that no GPU will be given, and that therefore "
      "does not expose the memory."},
-    {0},
+    {},
 };

@@ -43,11 +43,11 @@ gb_buffer *gb_buffer_over(const gb_description *given, PyObject *owner) {
     const gb_layout_request c_order = {.pitch_axis = GB_NO_AXIS, .align = 1};
     if (!given->strides && gb_py_check(gb_layout_create(given->ndim, given->shape, itemsize, 1,
                                                         &c_order, &dense)) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED gb_buffer *buffer = gb_buffer_create(
         given->ndim, given->shape, given->strides ? given->strides : dense.strides, given->dtype);
-    owned_memory *memory = buffer ? malloc(sizeof *memory) : NULL;
+    owned_memory *memory = buffer ? malloc(sizeof *memory) : nullptr;
     if (!memory) {
         return (gb_buffer *)PyErr_NoMemory();
     }
@@ -58,7 +58,7 @@ gb_buffer *gb_buffer_over(const gb_description *given, PyObject *owner) {
     gb_foreign *foreign = &memory->foreign;
     if (GB_BRIEFLY(gb_foreign_identify(foreign, &array, given->reach, given->device)) < 0 ||
         (!gb_foreign_is_ready(foreign) && GB_WITHOUT_GIL(gb_foreign_make_ready(foreign)) < 0)) {
-        return NULL;
+        return nullptr;
     }
     buffer->address = array.address;
     buffer->kind = gb_foreign_kind(foreign, given->reach);

@@ -11,11 +11,11 @@ typedef struct {
     uintptr_t address;
     int ndim;
     const int64_t *shape;
-    const int64_t *strides; // in bytes, or NULL for C order
+    const int64_t *strides; // in bytes, or nullptr for C order
     PyArray_Descr *dtype;
     bool readonly;
     gb_reach reach;
-    const gb_device *device; // the GPU that the owner names, or NULL
+    const gb_device *device; // the GPU that the owner names, or nullptr
 } gb_description;
 
 // importing.c
@@ -27,7 +27,7 @@ typedef struct {
 // Sets the axes of a description, which then points into `storage`. `strides` may be left out.
 int gb_parse_extents(PyObject *shape, PyObject *strides, gb_extents *storage, gb_description *out);
 
-// `owner`, which may be NULL, is kept for as long as anything can touch the memory.
+// `owner`, which may be nullptr, is kept for as long as anything can touch the memory.
 gb_buffer *gb_buffer_over(const gb_description *, PyObject *owner);
 
 // A Buffer that is an operand, or is over it if that is a NumPy array.

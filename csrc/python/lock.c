@@ -77,13 +77,11 @@ static gb_py_lock *lock_of(guard *self) {
     return self->reading ? &self->reading->lock : &self->lock;
 }
 
-static PyObject *enter(guard *self, PyObject *unused) {
-    (void)unused;
-    return gb_py_lock_take(lock_of(self), self->reading) < 0 ? NULL : Py_NewRef(Py_None);
+static PyObject *enter(guard *self, PyObject *) {
+    return gb_py_lock_take(lock_of(self), self->reading) < 0 ? nullptr : Py_NewRef(Py_None);
 }
 
-static PyObject *leave(guard *self, PyObject *const *args, Py_ssize_t nargs) {
-    (void)args, (void)nargs;
+static PyObject *leave(guard *self, PyObject *const *, Py_ssize_t) {
     gb_py_lock_give_back(lock_of(self), self->reading);
     return Py_NewRef(Py_None);
 }
@@ -94,12 +92,11 @@ static void destroy(guard *self) {
     Py_DECREF(guard_type);
 }
 
-static PyObject *vector_lock(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
+static PyObject *vector_lock(PyObject *, PyObject *) {
     GB_OWNED guard *reading = (guard *)PyType_GenericAlloc(guard_type, 0);
-    GB_OWNED guard *changing = reading ? (guard *)PyType_GenericAlloc(guard_type, 0) : NULL;
+    GB_OWNED guard *changing = reading ? (guard *)PyType_GenericAlloc(guard_type, 0) : nullptr;
     if (!changing) {
-        return NULL;
+        return nullptr;
     }
     gb_py_lock_start(&reading->lock, "Vector");
     changing->reading = (guard *)Py_NewRef((PyObject *)reading);
@@ -108,18 +105,18 @@ static PyObject *vector_lock(PyObject *module, PyObject *unused) {
 
 int gb_py_add_locks(PyObject *module) {
     static PyMethodDef methods[] = {
-        {"__enter__", GB_METHOD(enter), METH_NOARGS, NULL},
-        {"__exit__", GB_METHOD(leave), METH_FASTCALL, NULL},
-        {0},
+        {"__enter__", GB_METHOD(enter), METH_NOARGS, nullptr},
+        {"__exit__", GB_METHOD(leave), METH_FASTCALL, nullptr},
+        {},
     };
     static PyMethodDef functions[] = {
         {"vector_lock", vector_lock, METH_NOARGS,
          "vector_lock()\n--\n\nA new lock, as two context managers: to read, and to change."},
-        {0},
+        {},
     };
-    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
+    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {}};
     const PyType_Spec spec = {"gpubuf._core.Guard", sizeof(guard), 0,
                               Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-    guard_type = gb_py_create_type(NULL, spec);
+    guard_type = gb_py_create_type(nullptr, spec);
     return guard_type ? PyModule_AddFunctions(module, functions) : -1;
 }

@@ -23,7 +23,7 @@ int gb_check_not_mapped(const gb_operand *dst) {
     if (LIST_EMPTY(&open_for_writing) || !gb_region_of(dst, &written)) {
         return 0;
     }
-    const mapping *other = NULL;
+    const mapping *other = nullptr;
     LIST_FOREACH (other, &open_for_writing, link) {
         const gb_operand lent = gb_describe((PyObject *)other->buffer);
         gb_loop region;
@@ -56,8 +56,8 @@ static int make_array(mapping *self) {
         self->array = gb_buffer_host_view(self->buffer, self->writes);
     } else if (self->writes) {
         self->staging = gb_buffer_download(self->buffer, self->buffer->dtype, &gb_default_order);
-        self->array =
-            self->staging ? PyArray_View((PyArrayObject *)self->staging, NULL, NULL) : NULL;
+        self->array = self->staging ? PyArray_View((PyArrayObject *)self->staging, nullptr, nullptr)
+                                    : nullptr;
     } else if ((self->array =
                     gb_buffer_download(self->buffer, self->buffer->dtype, &gb_default_order))) {
         PyArray_CLEARFLAGS((PyArrayObject *)self->array, NPY_ARRAY_WRITEABLE);
@@ -65,15 +65,14 @@ static int make_array(mapping *self) {
     return self->array ? 0 : -1;
 }
 
-static PyObject *enter(mapping *self, PyObject *unused) {
-    (void)unused;
+static PyObject *enter(mapping *self, PyObject *) {
     if (self->open) {
         return PyErr_Format(PyExc_BufferError, "this mapping is already open");
     }
     if (self->writes) {
         const gb_operand lent = gb_describe((PyObject *)self->buffer);
         if (gb_check_not_mapped(&lent) < 0) {
-            return NULL;
+            return nullptr;
         }
         // Before the download, which lets other threads run.
         LIST_INSERT_HEAD(&open_for_writing, self, link);
@@ -81,7 +80,7 @@ static PyObject *enter(mapping *self, PyObject *unused) {
     self->open = true;
     if (make_array(self) < 0) {
         close_mapping(self);
-        return NULL;
+        return nullptr;
     }
     return Py_NewRef(self->array);
 }
@@ -97,15 +96,15 @@ static int write_back(const mapping *self) {
 }
 
 static PyObject *leave(mapping *self, PyObject *args) {
-    PyObject *type = NULL;
-    PyObject *value = NULL;
-    PyObject *traceback = NULL;
+    PyObject *type = nullptr;
+    PyObject *value = nullptr;
+    PyObject *traceback = nullptr;
     if (!PyArg_ParseTuple(args, "OOO:__exit__", &type, &value, &traceback)) {
-        return NULL;
+        return nullptr;
     }
     const int result = self->staging && self->array && type == Py_None ? write_back(self) : 0;
     close_mapping(self);
-    return result < 0 ? NULL : Py_NewRef(Py_False);
+    return result < 0 ? nullptr : Py_NewRef(Py_False);
 }
 
 static void destroy(mapping *self) {
@@ -117,14 +116,14 @@ static void destroy(mapping *self) {
 
 int gb_py_create_mapping_type(void) {
     static PyMethodDef methods[] = {
-        {"__enter__", GB_METHOD(enter), METH_NOARGS, NULL},
-        {"__exit__", GB_METHOD(leave), METH_VARARGS, NULL},
-        {0},
+        {"__enter__", GB_METHOD(enter), METH_NOARGS, nullptr},
+        {"__exit__", GB_METHOD(leave), METH_VARARGS, nullptr},
+        {},
     };
-    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0}};
+    static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {}};
     const PyType_Spec spec = {"gpubuf._core.Mapping", sizeof(mapping), 0,
                               Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-    mapping_type = gb_py_create_type(NULL, spec);
+    mapping_type = gb_py_create_type(nullptr, spec);
     return mapping_type ? 0 : -1;
 }
 
@@ -132,16 +131,16 @@ PyObject *gb_buffer_map(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"map", {"mode"}, 0, 1, false};
     gb_arguments given;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
+        return nullptr;
     }
     const int writes = given.named[0] ? gb_parse_mode(given.named[0]) : true;
     if (writes < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyObject *buffer =
         writes ? gb_as_destination((PyObject *)self, "the Buffer", &gb_default_order)
                : Py_NewRef((PyObject *)self);
-    mapping *result = buffer ? (mapping *)PyType_GenericAlloc(mapping_type, 0) : NULL;
+    mapping *result = buffer ? (mapping *)PyType_GenericAlloc(mapping_type, 0) : nullptr;
     if (result) {
         result->buffer = (gb_buffer *)Py_NewRef(buffer);
         result->writes = writes;

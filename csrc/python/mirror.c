@@ -26,7 +26,7 @@ typedef struct {
     int side;
     bool writes;
     enum { CLOSED, OPENING, OPEN } state;
-    gb_buffer *lent; // NULL unless its side counts it
+    gb_buffer *lent; // nullptr unless its side counts it
     PyObject *array; // the host's view of that
 } block;
 
@@ -71,19 +71,19 @@ static void close_block(block *self) {
         side_of(self)->open_blocks[self->writes]--;
     }
     GB_OWNED PyObject *array = self->array;
-    self->array = NULL;
+    self->array = nullptr;
     Py_CLEAR(self->lent);
 }
 
 static PyObject *lend(block *self) {
     GB_OWNED gb_buffer *view = (gb_buffer *)gb_buffer_subscript(side_of(self)->buffer, Py_Ellipsis);
     if (!view || gb_py_lock_take(&self->mirror->lock, true) < 0) {
-        return NULL;
+        return nullptr;
     }
     const int copied = open_side(self);
     gb_py_lock_give_back(&self->mirror->lock, true);
     if (copied < 0) {
-        return NULL;
+        return nullptr;
     }
     view->readonly = !self->writes;
     self->lent = (gb_buffer *)Py_NewRef((PyObject *)view);
@@ -98,8 +98,7 @@ static PyObject *lend(block *self) {
     return Py_XNewRef(self->array);
 }
 
-static PyObject *enter(block *self, PyObject *unused) {
-    (void)unused;
+static PyObject *enter(block *self, PyObject *) {
     if (self->state != CLOSED) {
         return PyErr_Format(PyExc_BufferError, "this block is already open");
     }
@@ -112,8 +111,7 @@ static PyObject *enter(block *self, PyObject *unused) {
     return lent;
 }
 
-static PyObject *leave(block *self, PyObject *const *args, Py_ssize_t nargs) {
-    (void)args, (void)nargs;
+static PyObject *leave(block *self, PyObject *const *, Py_ssize_t) {
     if (self->state == OPEN) {
         close_block(self);
     }
@@ -129,7 +127,7 @@ static void destroy_block(block *self) {
 
 static PyObject *new_block(pair *mirror, int which, PyObject *mode) {
     const int writes = gb_parse_mode(mode);
-    block *self = writes < 0 ? NULL : (block *)PyType_GenericAlloc(block_type, 0);
+    block *self = writes < 0 ? nullptr : (block *)PyType_GenericAlloc(block_type, 0);
     if (self) {
         self->mirror = (pair *)Py_NewRef((PyObject *)mirror);
         self->side = which;
@@ -146,25 +144,22 @@ static PyObject *device_block(pair *self, PyObject *mode) {
     return new_block(self, DEVICE, mode);
 }
 
-static PyObject *latest(pair *self, PyObject *unused) {
-    (void)unused;
+static PyObject *latest(pair *self, PyObject *) {
     return Py_NewRef((PyObject *)self->sides[self->sides[HOST].stale ? DEVICE : HOST].buffer);
 }
 
-static PyObject *outdate_device(pair *self, PyObject *unused) {
-    (void)unused;
+static PyObject *outdate_device(pair *self, PyObject *) {
     self->sides[HOST].stale = false;
     self->sides[DEVICE].stale = true;
     return Py_NewRef(Py_None);
 }
 
-static PyObject *create_pair(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    (void)keywords;
+static PyObject *create_pair(PyTypeObject *type, PyObject *args, PyObject *) {
     PyObject *buffers[2];
     pair *self = PyArg_ParseTuple(args, "O!O!:MirrorSides", gb_buffer_type, &buffers[HOST],
                                   gb_buffer_type, &buffers[DEVICE])
                      ? (pair *)PyType_GenericAlloc(type, 0)
-                     : NULL;
+                     : nullptr;
     if (self) {
         self->sides[HOST].buffer = (gb_buffer *)Py_NewRef(buffers[HOST]);
         self->sides[DEVICE].buffer = (gb_buffer *)Py_NewRef(buffers[DEVICE]);
@@ -182,9 +177,9 @@ static void destroy_pair(pair *self) {
 
 int gb_py_add_mirror_types(PyObject *module) {
     static PyMethodDef block_methods[] = {
-        {"__enter__", GB_METHOD(enter), METH_NOARGS, NULL},
-        {"__exit__", GB_METHOD(leave), METH_FASTCALL, NULL},
-        {0},
+        {"__enter__", GB_METHOD(enter), METH_NOARGS, nullptr},
+        {"__exit__", GB_METHOD(leave), METH_FASTCALL, nullptr},
+        {},
     };
     static PyMethodDef pair_methods[] = {
         {"host", GB_METHOD(host_block), METH_O, "host($self, mode, /)\n--\n\nSee Mirror.host."},
@@ -194,24 +189,24 @@ int gb_py_add_mirror_types(PyObject *module) {
          "latest($self, /)\n--\n\nThe Buffer of a side that is not stale."},
         {"outdate_device", GB_METHOD(outdate_device), METH_NOARGS,
          "outdate_device($self, /)\n--\n\nSay that the host side was written outside a block."},
-        {0},
+        {},
     };
     static PyType_Slot block_slots[] = {
-        {Py_tp_dealloc, destroy_block}, {Py_tp_methods, block_methods}, {0}};
+        {Py_tp_dealloc, destroy_block}, {Py_tp_methods, block_methods}, {}};
     static PyType_Slot pair_slots[] = {
         {Py_tp_doc,
          "MirrorSides(host, device, /)\n--\n\nTwo Buffers that start with equal values."},
         {Py_tp_new, create_pair},
         {Py_tp_dealloc, destroy_pair},
         {Py_tp_methods, pair_methods},
-        {0},
+        {},
     };
     block_type =
-        gb_py_create_type(NULL, (PyType_Spec){"gpubuf._core.MirrorBlock", sizeof(block), 0,
-                                              Py_TPFLAGS_DISALLOW_INSTANTIATION, block_slots});
+        gb_py_create_type(nullptr, (PyType_Spec){"gpubuf._core.MirrorBlock", sizeof(block), 0,
+                                                 Py_TPFLAGS_DISALLOW_INSTANTIATION, block_slots});
     pair_type = block_type
                     ? gb_py_create_type(module, (PyType_Spec){"gpubuf._core.MirrorSides",
                                                               sizeof(pair), 0, 0, pair_slots})
-                    : NULL;
+                    : nullptr;
     return pair_type ? 0 : -1;
 }

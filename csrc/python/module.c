@@ -16,7 +16,7 @@ static PyModuleDef definition = {
 // NOLINTNEXTLINE(bugprone-reserved-identifier,misc-use-internal-linkage): Python finds it by name
 PyMODINIT_FUNC PyInit__core(void) {
     if (PyArray_ImportNumPyAPI() < 0) {
-        return NULL;
+        return nullptr;
     }
     static int (*const parts[])(PyObject *) = {
         gb_py_add_errors,
@@ -37,12 +37,12 @@ PyMODINIT_FUNC PyInit__core(void) {
         gb_sharing_functions,  gb_file_functions,
     };
     GB_OWNED PyObject *module = PyModule_Create(&definition);
-    bool made = module != NULL;
+    bool made = module != nullptr;
     for (int i = 0; made && i < GB_COUNT_OF(parts); i++) {
         made = parts[i](module) == 0;
     }
     for (int i = 0; made && i < GB_COUNT_OF(functions); i++) {
         made = PyModule_AddFunctions(module, functions[i]) == 0;
     }
-    return made && gb_py_register_handlers() == 0 ? Py_NewRef(module) : NULL;
+    return made && gb_py_register_handlers() == 0 ? Py_NewRef(module) : nullptr;
 }

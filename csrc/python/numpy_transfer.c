@@ -5,7 +5,7 @@
 #include "core/overlap.h"
 #include "python/courier.h"
 
-#define CHUNK_BYTES (4 * GB_MIB)
+static constexpr int64_t CHUNK_BYTES = 4 * GB_MIB;
 enum { CHUNK_ITEMS = 1 << 16 }; // NumPy can take a microsecond over each, and checks for no signal
 
 // Sets to 1 those bytes of an item that belong to a field.
@@ -18,9 +18,9 @@ static void mark_fields(PyArray_Descr *dtype, char *item) {
             mark_fields(base, item + offset);
         }
     } else if (PyDataType_HASFIELDS(dtype)) {
-        PyObject *field = NULL; // its dtype and its offset
+        PyObject *field = nullptr; // its dtype and its offset
         for (Py_ssize_t position = 0;
-             PyDict_Next(PyDataType_FIELDS(dtype), &position, NULL, &field);) {
+             PyDict_Next(PyDataType_FIELDS(dtype), &position, nullptr, &field);) {
             mark_fields((PyArray_Descr *)PyTuple_GetItem(field, 0),
                         item + PyLong_AsSsize_t(PyTuple_GetItem(field, 1)));
         }
@@ -30,7 +30,7 @@ static void mark_fields(PyArray_Descr *dtype, char *item) {
 }
 
 static PyObject *field_mask(PyArray_Descr *dtype) {
-    PyObject *mask = PyBytes_FromStringAndSize(NULL, PyDataType_ELSIZE(dtype));
+    PyObject *mask = PyBytes_FromStringAndSize(nullptr, PyDataType_ELSIZE(dtype));
     if (mask) {
         mark_fields(dtype, memset(PyBytes_AsString(mask), 0, PyDataType_ELSIZE(dtype)));
     }
@@ -42,7 +42,7 @@ int gb_has_gaps(PyArray_Descr *dtype) {
         return 0;
     }
     GB_OWNED PyObject *mask = field_mask(dtype);
-    return mask ? memchr(PyBytes_AsString(mask), 0, PyDataType_ELSIZE(dtype)) != NULL : -1;
+    return mask ? memchr(PyBytes_AsString(mask), 0, PyDataType_ELSIZE(dtype)) != nullptr : -1;
 }
 
 // Copies bytes [begin, end) of each item.
@@ -84,13 +84,14 @@ static PyObject *snapshot(const gb_operand *src) {
     GB_OWNED PyObject *array = gb_new_array(layout->ndim, layout->shape, src->dtype);
     return array && copy_bytes(describe_temporary(array), *src, 0, layout->itemsize) == 0
                ? Py_NewRef(array)
-               : NULL;
+               : nullptr;
 }
 
 static int convert_chunk(const gb_operand *dst, const gb_operand *src) {
-    GB_OWNED PyObject *before = PyErr_CheckSignals() < 0 ? NULL : snapshot(src);
+    GB_OWNED PyObject *before = PyErr_CheckSignals() < 0 ? nullptr : snapshot(src);
     GB_OWNED PyObject *after =
-        before ? gb_new_array(dst->array.layout.ndim, dst->array.layout.shape, dst->dtype) : NULL;
+        before ? gb_new_array(dst->array.layout.ndim, dst->array.layout.shape, dst->dtype)
+               : nullptr;
     if (!after || PyArray_CopyInto((PyArrayObject *)after, (PyArrayObject *)before) < 0) {
         return -1;
     }
@@ -171,7 +172,7 @@ static int copy_buffers(gb_buffer *dst, gb_buffer *src) {
 // Waits, or with a request starts that as a task.
 static gb_status follow_order(const gb_buffer *dst, const gb_buffer *src, const gb_order *order,
                               const gb_task_request *request, gb_work **out) {
-    GB_SCOPED(gb_claim_clear) gb_claim claim = {0};
+    GB_SCOPED(gb_claim_clear) gb_claim claim = {};
     GB_TRY(gb_claim_add(&claim, gb_buffer_access(dst, true)));
     GB_TRY(gb_claim_add(&claim, gb_buffer_access(src, false)));
     return request ? gb_order_defer(order, &claim, request, out) : gb_order_wait(order, &claim);
@@ -180,8 +181,8 @@ static gb_status follow_order(const gb_buffer *dst, const gb_buffer *src, const 
 int gb_transfer_with_numpy(PyObject *dst, PyObject *src, const gb_order *order) {
     // Unlike arrays, Buffers cannot be reshaped by other code while the chunks are copied.
     GB_OWNED gb_buffer *to = gb_buffer_of(dst);
-    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : NULL;
-    return !from || GB_WITHOUT_GIL(follow_order(to, from, order, NULL, NULL)) < 0
+    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : nullptr;
+    return !from || GB_WITHOUT_GIL(follow_order(to, from, order, nullptr, nullptr)) < 0
                ? -1
                : copy_buffers(to, from);
 }
@@ -193,8 +194,8 @@ static gb_status record_exception(PyObject *errors) {
         status = PyErr_ExceptionMatches(gb_device_error) ? GB_DEVICE_FAILED : GB_OUT_OF_MEMORY;
     }
     GB_OWNED PyObject *error = gb_py_take_error();
-    GB_OWNED PyObject *text = PyList_Append(errors, error) < 0 ? NULL : PyObject_Str(error);
-    const char *message = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    GB_OWNED PyObject *text = PyList_Append(errors, error) < 0 ? nullptr : PyObject_Str(error);
+    const char *message = text ? PyUnicode_AsUTF8AndSize(text, nullptr) : nullptr;
     PyErr_Clear();
     return GB_FAIL(status, "%s", message ? message : "NumPy could not convert the values");
 }

@@ -25,8 +25,8 @@ static int check_array(PyObject *array) {
 
 static PyObject *to_array(PyObject *object, PyArray_Descr *dtype) {
     Py_XINCREF((PyObject *)dtype);
-    GB_OWNED PyObject *array = PyArray_FromAny(object, dtype, 0, 0, NPY_ARRAY_FORCECAST, NULL);
-    return array && check_array(array) == 0 ? Py_NewRef(array) : NULL;
+    GB_OWNED PyObject *array = PyArray_FromAny(object, dtype, 0, 0, NPY_ARRAY_FORCECAST, nullptr);
+    return array && check_array(array) == 0 ? Py_NewRef(array) : nullptr;
 }
 
 // NumPy's scalars export their bytes too, and next to a dtype of strings, so is a bytes object one.
@@ -41,7 +41,7 @@ static bool is_scalar(PyObject *object, PyArray_Descr *dtype) {
 static int find_memory(PyObject *object, PyArray_Descr *dtype, const gb_order *order,
                        gb_import_purpose purpose, PyObject **out) {
     if (gb_is_buffer(object) || PyArray_Check(object)) {
-        *out = gb_is_buffer(object) || check_array(object) == 0 ? Py_NewRef(object) : NULL;
+        *out = gb_is_buffer(object) || check_array(object) == 0 ? Py_NewRef(object) : nullptr;
         return *out ? 1 : -1;
     }
     if (is_scalar(object, dtype) || PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
@@ -52,20 +52,20 @@ static int find_memory(PyObject *object, PyArray_Descr *dtype, const gb_order *o
         return imported;
     }
     GB_OWNED PyObject *memory = PyMemoryView_FromObject(object);
-    *out = memory ? to_array(memory, NULL) : NULL;
+    *out = memory ? to_array(memory, nullptr) : nullptr;
     return *out ? 1 : -1;
 }
 
 PyObject *gb_as_array(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
-    PyObject *operand = NULL;
+    PyObject *operand = nullptr;
     return find_memory(object, dtype, order, GB_TO_READ, &operand) == 0 ? to_array(object, dtype)
                                                                         : operand;
 }
 
 PyObject *gb_as_shared(PyObject *object, const char *name, const gb_order *order,
                        gb_import_purpose purpose) {
-    PyObject *operand = NULL;
-    if (find_memory(object, NULL, order, purpose, &operand) == 0) {
+    PyObject *operand = nullptr;
+    if (find_memory(object, nullptr, order, purpose, &operand) == 0) {
         char expected[GB_MESSAGE_BYTES];
         PyOS_snprintf(expected, sizeof expected,
                       "%s must be a Buffer, a NumPy array, or an object with DLPack, "
@@ -78,13 +78,13 @@ PyObject *gb_as_shared(PyObject *object, const char *name, const gb_order *order
 
 gb_buffer *gb_wrap(PyObject *object, const char *name, const gb_order *order) {
     GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_KEEP);
-    return operand ? gb_buffer_of(operand) : NULL;
+    return operand ? gb_buffer_of(operand) : nullptr;
 }
 
 PyObject *gb_as_destination(PyObject *object, const char *name, const gb_order *order) {
     GB_OWNED PyObject *operand = gb_as_shared(object, name, order, GB_TO_WRITE);
     if (!operand) {
-        return NULL;
+        return nullptr;
     }
     if (gb_is_buffer(operand) ? ((gb_buffer *)operand)->readonly
                               : !PyArray_ISWRITEABLE((PyArrayObject *)operand)) {
@@ -96,20 +96,20 @@ PyObject *gb_as_destination(PyObject *object, const char *name, const gb_order *
 // Scalars are converted by NumPy itself, into an array like this one, so its rules hold to the
 // letter.
 static PyObject *new_scalar(PyArray_Descr *dtype) {
-    return PyArray_Zeros(0, NULL, (PyArray_Descr *)Py_NewRef((PyObject *)dtype), 0);
+    return PyArray_Zeros(0, nullptr, (PyArray_Descr *)Py_NewRef((PyObject *)dtype), 0);
 }
 
 PyObject *gb_as_copyto_source(PyObject *object, PyArray_Descr *dtype, NPY_CASTING casting,
                               const gb_order *order) {
     if (gb_is_buffer(object) || PyArray_CheckExact(object) || !is_scalar(object, dtype)) {
-        return gb_as_array(object, NULL, order);
+        return gb_as_array(object, nullptr, order);
     }
     GB_OWNED PyObject *copyto = gb_py_import("numpy", "copyto");
-    GB_OWNED PyObject *scalar = copyto ? new_scalar(dtype) : NULL;
+    GB_OWNED PyObject *scalar = copyto ? new_scalar(dtype) : nullptr;
     GB_OWNED PyObject *done =
         scalar ? PyObject_CallFunction(copyto, "OOs", scalar, object, gb_casting_names[casting])
-               : NULL;
-    return done ? Py_NewRef(scalar) : NULL;
+               : nullptr;
+    return done ? Py_NewRef(scalar) : nullptr;
 }
 
 PyObject *gb_as_assigned_value(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
@@ -117,11 +117,12 @@ PyObject *gb_as_assigned_value(PyObject *object, PyArray_Descr *dtype, const gb_
         return gb_as_array(object, dtype, order);
     }
     GB_OWNED PyObject *scalar = new_scalar(dtype);
-    return scalar && PyObject_SetItem(scalar, Py_Ellipsis, object) == 0 ? Py_NewRef(scalar) : NULL;
+    return scalar && PyObject_SetItem(scalar, Py_Ellipsis, object) == 0 ? Py_NewRef(scalar)
+                                                                        : nullptr;
 }
 
 PyObject *gb_as_fill_value(PyObject *object, PyArray_Descr *dtype, const gb_order *order) {
-    GB_OWNED PyObject *operand = NULL;
+    GB_OWNED PyObject *operand = nullptr;
     if (!PyBytes_Check(object) && find_memory(object, dtype, order, GB_TO_READ, &operand) != 0) {
         const int ndim = operand ? gb_describe(operand).array.layout.ndim : 0;
         return ndim == 0 ? Py_XNewRef(operand)
@@ -131,7 +132,7 @@ PyObject *gb_as_fill_value(PyObject *object, PyArray_Descr *dtype, const gb_orde
     GB_OWNED PyObject *scalar = new_scalar(dtype);
     return scalar && PyArray_FillWithScalar((PyArrayObject *)scalar, object) == 0
                ? Py_NewRef(scalar)
-               : NULL;
+               : nullptr;
 }
 
 gb_operand gb_describe(PyObject *operand) {

@@ -13,7 +13,7 @@ PyObject *gb_as_destination(PyObject *, const char *name, const gb_order *);
 // Its own memory, as a Buffer that may outlast the call.
 gb_buffer *gb_wrap(PyObject *, const char *name, const gb_order *);
 
-// What numpy.asarray would make of the object. `dtype` may be NULL, and only applies to Python
+// What numpy.asarray would make of the object. `dtype` may be nullptr, and only applies to Python
 // values: arrays keep their own, for the copy to convert.
 PyObject *gb_as_array(PyObject *, PyArray_Descr *dtype, const gb_order *);
 
@@ -29,7 +29,7 @@ extern const char *const gb_casting_names[NPY_UNSAFE_CASTING + 1];
 typedef struct {
     gb_array array; // of type GB_BYTES
     PyArray_Descr *dtype;
-    gb_allocation *allocation; // NULL for an array
+    gb_allocation *allocation; // nullptr for an array
 } gb_operand;
 
 gb_operand gb_describe(PyObject *operand);
@@ -40,7 +40,7 @@ GB_INLINE gb_operand gb_describe_array(PyObject *operand) {
     const gb_layout layout = {PyArray_NDIM(array), PyArray_ITEMSIZE(array), PyArray_DIMS(array),
                               PyArray_STRIDES(array)};
     return (gb_operand){
-        {(uintptr_t)PyArray_DATA(array), layout, GB_BYTES}, PyArray_DESCR(array), NULL};
+        {(uintptr_t)PyArray_DATA(array), layout, GB_BYTES}, PyArray_DESCR(array), nullptr};
 }
 
 // A new reference, which outlasts any change to the operand.

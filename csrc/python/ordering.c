@@ -25,13 +25,13 @@ int gb_find_numbered_stream(int64_t number, const gb_device *assumed, gb_queue *
 }
 
 static int ask_for_handle(PyObject *stream, int64_t *out) {
-    GB_OWNED PyObject *method = NULL;
+    GB_OWNED PyObject *method = nullptr;
     if (gb_py_find_attribute(stream, GB_NAME("__cuda_stream__"), &method) == 0) {
         return gb_py_wrong_type(
             PyExc_TypeError, "stream must be an object with __cuda_stream__, or an integer handle",
             stream);
     }
-    GB_OWNED PyObject *answer = method ? PyObject_CallNoArgs(method) : NULL;
+    GB_OWNED PyObject *answer = method ? PyObject_CallNoArgs(method) : nullptr;
     int64_t version_and_handle[2];
     if (!answer || gb_parse_pair(answer, "the result of __cuda_stream__", version_and_handle) < 0) {
         return -1;
@@ -57,7 +57,7 @@ int gb_parse_stream(PyObject *stream, gb_order *out) {
     int64_t handle = 0;
     const int parsed = PyIndex_Check(stream) ? gb_parse_integer(stream, "stream", &handle)
                                              : ask_for_handle(stream, &handle);
-    return parsed < 0 ? -1 : find_queue(handle, GB_NULL_STREAM, NULL, &out->stream);
+    return parsed < 0 ? -1 : find_queue(handle, GB_NULL_STREAM, nullptr, &out->stream);
 }
 
 static bool is_work(PyObject *object) {
@@ -85,8 +85,7 @@ int gb_parse_after(PyObject *after, gb_order *out) {
     return entries ? 0 : -1;
 }
 
-PyObject *gb_work_object_done(PyObject *self, PyObject *unused) {
-    (void)unused;
+PyObject *gb_work_object_done(PyObject *self, PyObject *) {
     const int done = gb_py_wait(((gb_work_object *)self)->work, 0);
-    return done < 0 ? NULL : PyBool_FromLong(done);
+    return done < 0 ? nullptr : PyBool_FromLong(done);
 }

@@ -37,5 +37,5 @@ int gb_py_add_stream_types(PyObject *module);
 
 // future.c
 int gb_py_add_future_type(PyObject *module);
-// `errors` is NULL, or a list to which the work adds the exception that made it fail.
+// `errors` is nullptr, or a list to which the work adds the exception that made it fail.
 PyObject *gb_future_create(gb_work *, PyObject *value, PyObject *errors);

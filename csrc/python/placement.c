@@ -90,12 +90,12 @@ static int parse_layout(PyObject *const *given, int ndim, gb_layout_request *out
 
 static const gb_device *find_device(PyObject *given, gb_kind kind, gb_location fallback) {
     if (kind == GB_HOST) {
-        return !gb_is_given(given) || gb_parse_device(given) ? gb_cpu() : NULL;
+        return !gb_is_given(given) || gb_parse_device(given) ? gb_cpu() : nullptr;
     }
     if (gb_is_given(given) || !fallback.device || fallback.kind == GB_HOST) {
         return gb_parse_device_or_default(given);
     }
-    return gb_py_check(gb_device_check(fallback.device)) < 0 ? NULL : fallback.device;
+    return gb_py_check(gb_device_check(fallback.device)) < 0 ? nullptr : fallback.device;
 }
 
 int gb_parse_location(PyObject *kind, PyObject *device, gb_location *location) {
@@ -125,11 +125,11 @@ static int parse_memory(PyObject *const *given, gb_location location, gb_allocat
 // With these error handlers, even a lone surrogate comes back as it was.
 gb_label *gb_label_of(PyObject *text) {
     GB_OWNED PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
-    gb_label *label = NULL;
+    gb_label *label = nullptr;
     return bytes && gb_py_check(gb_label_create(PyBytes_AsString(bytes), Py_SIZE(bytes), &label)) ==
                         0
                ? label
-               : NULL;
+               : nullptr;
 }
 
 PyObject *gb_label_to_python(const gb_label *label) {
@@ -146,7 +146,7 @@ static gb_allocation *create_allocation(const gb_allocation_request *request) {
     // The work that the attempt waited for may have left owners to let go, which hold more memory.
     PyErr_Clear();
     gb_run_cleanups();
-    return GB_WITHOUT_GIL(gb_allocation_create(request, &allocation)) < 0 ? NULL : allocation;
+    return GB_WITHOUT_GIL(gb_allocation_create(request, &allocation)) < 0 ? nullptr : allocation;
 }
 
 gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dtype,
@@ -154,7 +154,7 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
     PyObject *const *given = arguments->placement;
     if (gb_is_given(given[LABEL]) && !PyUnicode_Check(given[LABEL])) {
         gb_py_wrong_type(PyExc_TypeError, "label must be a string", given[LABEL]);
-        return NULL;
+        return nullptr;
     }
     gb_layout_request wanted;
     gb_new_layout layout;
@@ -163,22 +163,22 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
         gb_py_check(gb_layout_create(ndim, shape, PyDataType_ELSIZE(dtype),
                                      PyDataType_ALIGNMENT(dtype), &wanted, &layout)) < 0 ||
         parse_memory(given, fallback, &request) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED gb_buffer *buffer = gb_buffer_create(ndim, shape, layout.strides, dtype);
-    GB_SCOPED(gb_label_drop) gb_label *label = NULL;
+    GB_SCOPED(gb_label_drop) gb_label *label = nullptr;
     // An exact str can hold no reference back, which the cycle collector would not see.
     if (!buffer ||
         (gb_is_given(given[LABEL]) && (!(buffer->label = PyUnicode_FromObject(given[LABEL])) ||
                                        !(label = gb_label_of(buffer->label))))) {
-        return NULL;
+        return nullptr;
     }
     request.nbytes = layout.padded_bytes;
     request.align = layout.align;
     request.align_offset = wanted.align_offset;
     request.label = label;
     if (!(buffer->allocation = create_allocation(&request))) {
-        return NULL;
+        return nullptr;
     }
     buffer->address = gb_first_address(buffer->allocation);
     buffer->kind = request.kind;
@@ -193,10 +193,9 @@ gb_buffer *gb_buffer_allocate(int ndim, const int64_t *shape, PyArray_Descr *dty
     return (gb_buffer *)Py_NewRef((PyObject *)buffer);
 }
 
-static PyObject *placement_of(PyObject *module, PyObject *object) {
-    (void)module;
+static PyObject *placement_of(PyObject *, PyObject *object) {
     if (gb_require_buffer(object) < 0) {
-        return NULL;
+        return nullptr;
     }
     const gb_buffer *buffer = (gb_buffer *)object;
     const char *const *names = gb_placement_keywords;
@@ -217,12 +216,12 @@ static PyObject *placement_of(PyObject *module, PyObject *object) {
         Py_BuildValue(buffer->pitch_axis == GB_NO_AXIS ? "{si si}" : "{si si si sn}", names[ALIGN],
                       buffer->requested.align, names[ALIGN_OFFSET], buffer->requested.align_offset,
                       names[PITCH_AXIS], buffer->pitch_axis, names[PITCH], buffer->allocated_pitch);
-    return spacing ? PyNumber_Or(keywords, spacing) : NULL;
+    return spacing ? PyNumber_Or(keywords, spacing) : nullptr;
 }
 
 PyMethodDef gb_placement_functions[] = {
     {"placement_of", placement_of, METH_O,
      "placement_of(buffer, /)\n--\n\nThe keywords that allocate another Buffer like this one. That "
      "of a view has no padding."},
-    {0},
+    {},
 };

@@ -9,10 +9,10 @@ extern const char *const gb_placement_keywords[GB_PLACEMENT_KEYWORDS];
 // Where a Buffer is, or goes unless the keywords say otherwise.
 typedef struct {
     gb_kind kind;
-    const gb_device *device; // NULL for the default device
+    const gb_device *device; // nullptr for the default device
 } gb_location;
 
-#define GB_DEFAULT_LOCATION ((gb_location){GB_DEVICE, NULL})
+constexpr gb_location GB_DEFAULT_LOCATION = {GB_DEVICE, nullptr};
 
 GB_INLINE gb_location gb_location_of(const gb_buffer *buffer) {
     return (gb_location){buffer->kind, buffer->allocation->device};
@@ -29,7 +29,7 @@ typedef struct {
 
 int gb_parse_placed_call(const gb_signature *, GB_CALL_PARAMETERS, gb_placed_call *out);
 
-// Between a str and the core's form of it. NULL becomes None.
+// Between a str and the core's form of it. nullptr becomes None.
 gb_label *gb_label_of(PyObject *text);
 PyObject *gb_label_to_python(const gb_label *);
 

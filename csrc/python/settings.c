@@ -57,21 +57,20 @@ static PyObject *limit_or_none(gb_limit limit) {
     return bytes == GB_NO_LIMIT ? Py_NewRef(Py_None) : PyLong_FromLongLong(bytes);
 }
 
-static PyObject *configure(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *configure(PyObject *, GB_CALL_PARAMETERS) {
     gb_arguments given;
     int64_t values[SETTINGS];
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
+        return nullptr;
     }
     for (int setting = 0; setting < SETTINGS; setting++) {
         if (parse_setting(setting, given.named[setting], &values[setting]) < 0) {
-            return NULL;
+            return nullptr;
         }
     }
     const char *const *names = signature.names;
     return GB_WITHOUT_GIL(apply(given.named, values)) < 0
-               ? NULL
+               ? nullptr
                : Py_BuildValue("{si sL sN sN}", names[0], gb_thread_count(), names[1],
                                (long long)gb_staging_bytes(), names[2],
                                limit_or_none(GB_DEVICE_LIMIT), names[3],
@@ -86,5 +85,5 @@ PyMethodDef gb_settings_functions[] = {
      "staging_bytes  the pinned memory that copies pass through; each GPU has half as much\n"
      "device_limit   the most live and cached bytes of kind \"device\" on each device\n"
      "pinned_limit   the same of kinds \"pinned\" and \"mapped\", on all devices together"},
-    {0},
+    {},
 };

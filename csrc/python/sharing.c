@@ -40,14 +40,13 @@ static int require_shareable(const gb_buffer *buffer) {
     return -1;
 }
 
-static PyObject *export_buffer(PyObject *module, PyObject *object) {
-    (void)module;
+static PyObject *export_buffer(PyObject *, PyObject *object) {
     const gb_buffer *buffer = (gb_buffer *)object;
     gb_region_name name;
     uintptr_t start = 0;
     if (gb_require_buffer(object) < 0 || require_shareable(buffer) < 0 ||
         GB_WITHOUT_GIL(gb_export(gb_buffer_access(buffer, !buffer->readonly), &name, &start)) < 0) {
-        return NULL;
+        return nullptr;
     }
     const gb_layout layout = gb_buffer_layout(buffer);
     return Py_BuildValue("y#(nNNONO(inn))", &name, (Py_ssize_t)sizeof name,
@@ -61,34 +60,34 @@ static PyObject *export_buffer(PyObject *module, PyObject *object) {
 // A Buffer with no memory yet, whose address is an offset.
 static gb_buffer *parse_view(PyObject *view) {
     Py_ssize_t offset = 0;
-    PyObject *shape = NULL;
-    PyObject *strides = NULL;
-    PyObject *item_type = NULL;
+    PyObject *shape = nullptr;
+    PyObject *strides = nullptr;
+    PyObject *item_type = nullptr;
     int readonly = 0;
-    PyObject *label = NULL;
+    PyObject *label = nullptr;
     int pitch_axis = 0;
     Py_ssize_t pitch = 0;
     Py_ssize_t rows = 0;
-    gb_extents extents = {0};
-    gb_description axes = {0};
+    gb_extents extents = {};
+    gb_description axes = {};
     if (!PyArg_ParseTuple(view, "nOO!OpO(inn)", &offset, &shape, &PyTuple_Type, &strides,
                           &item_type, &readonly, &label, &pitch_axis, &pitch, &rows) ||
         gb_parse_extents(shape, strides, &extents, &axes) < 0) {
-        return NULL;
+        return nullptr;
     }
     if (pitch_axis < GB_NO_AXIS || pitch_axis >= axes.ndim ||
         (label != Py_None && !PyUnicode_CheckExact(label))) {
         refuse_handle("its pitch axis or its label is not one");
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyArray_Descr *dtype = gb_parse_item_dtype(item_type);
     gb_buffer *buffer =
-        dtype ? gb_buffer_create(axes.ndim, extents.shape, extents.strides, dtype) : NULL;
+        dtype ? gb_buffer_create(axes.ndim, extents.shape, extents.strides, dtype) : nullptr;
     if (buffer) {
         buffer->address = (uintptr_t)offset;
         buffer->kind = GB_DEVICE;
         buffer->readonly = readonly;
-        buffer->label = label == Py_None ? NULL : Py_NewRef(label);
+        buffer->label = label == Py_None ? nullptr : Py_NewRef(label);
         buffer->pitch_axis = pitch_axis;
         buffer->allocated_pitch = pitch;
         buffer->allocated_rows = rows;
@@ -109,21 +108,20 @@ static int check_bounds(const gb_buffer *buffer) {
     return inside || span.size == 0 ? 0 : refuse_handle("its view is out of bounds");
 }
 
-static PyObject *import_buffer(PyObject *module, PyObject *args) {
-    (void)module;
-    PyObject *bytes = NULL;
-    PyObject *view = NULL;
+static PyObject *import_buffer(PyObject *, PyObject *args) {
+    PyObject *bytes = nullptr;
+    PyObject *view = nullptr;
     gb_region_name name;
     if (!PyArg_ParseTuple(args, "OO!", &bytes, &PyTuple_Type, &view) ||
         parse_name(bytes, &name) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED gb_buffer *buffer = parse_view(view);
     if (!buffer || GB_WITHOUT_GIL(gb_import_region(&name, &buffer->allocation)) < 0) {
-        return NULL;
+        return nullptr;
     }
     buffer->address += buffer->allocation->block.start;
-    return check_bounds(buffer) < 0 ? NULL : Py_NewRef((PyObject *)buffer);
+    return check_bounds(buffer) < 0 ? nullptr : Py_NewRef((PyObject *)buffer);
 }
 
 static int hold(PyObject *bytes, gb_region **out) {
@@ -131,11 +129,10 @@ static int hold(PyObject *bytes, gb_region **out) {
     return parse_name(bytes, &name) < 0 ? -1 : GB_WITHOUT_GIL(gb_region_hold(&name, out));
 }
 
-static PyObject *send_name(PyObject *module, PyObject *bytes) {
-    (void)module;
-    GB_SCOPED(gb_region_let_go) gb_region *region = NULL;
+static PyObject *send_name(PyObject *, PyObject *bytes) {
+    GB_SCOPED(gb_region_let_go) gb_region *region = nullptr;
     if (hold(bytes, &region) < 0) {
-        return NULL;
+        return nullptr;
     }
     gb_region_send(region);
     return Py_NewRef(Py_None);
@@ -145,13 +142,12 @@ static void end_hold(PyObject *capsule) {
     gb_export_let_go(&(gb_region *){PyCapsule_GetPointer(capsule, HOLD_CAPSULE)});
 }
 
-static PyObject *hold_name(PyObject *module, PyObject *bytes) {
-    (void)module;
-    GB_SCOPED(gb_region_let_go) gb_region *region = NULL;
+static PyObject *hold_name(PyObject *, PyObject *bytes) {
+    GB_SCOPED(gb_region_let_go) gb_region *region = nullptr;
     PyObject *capsule =
-        hold(bytes, &region) < 0 ? NULL : PyCapsule_New(region, HOLD_CAPSULE, end_hold);
+        hold(bytes, &region) < 0 ? nullptr : PyCapsule_New(region, HOLD_CAPSULE, end_hold);
     if (capsule) {
-        region = NULL;
+        region = nullptr;
     }
     return capsule;
 }
@@ -175,5 +171,5 @@ PyMethodDef gb_sharing_functions[] = {
      "send_name(name, /)\n--\n\nKeep the memory until some process calls receive_name."},
     {"receive_name", receive_name, METH_O,
      "receive_name(name, /)\n--\n\nAn object that keeps the memory, in place of one send_name."},
-    {0},
+    {},
 };

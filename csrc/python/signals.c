@@ -1,6 +1,6 @@
 #include "python/signals.h"
 
-static _Thread_local uint64_t interruptions;
+static thread_local uint64_t interruptions;
 
 // Only the main thread runs handlers.
 static struct {
@@ -24,7 +24,7 @@ uint64_t gb_count_interruptions(void) {
 static long current_instruction(void) {
     GB_KEEP_EXCEPTION();
     PyObject *frame = (PyObject *)PyEval_GetFrame();
-    GB_OWNED PyObject *offset = frame ? PyObject_GetAttrString(frame, "f_lasti") : NULL;
+    GB_OWNED PyObject *offset = frame ? PyObject_GetAttrString(frame, "f_lasti") : nullptr;
     return offset ? PyLong_AsLong(offset) : -1;
 }
 
@@ -33,18 +33,17 @@ static int raise_error(PyObject *error) {
     return -1;
 }
 
-static int raise_if_discarded(void *unused) {
-    (void)unused;
+static int raise_if_discarded(void *) {
     GB_OWNED PyObject *error = guarded.error;
     GB_OWNED PyObject *before = guarded.traceback;
-    guarded.error = guarded.traceback = NULL;
+    guarded.error = guarded.traceback = nullptr;
     // On its way something holds it, and once caught it has a longer traceback.
-    GB_OWNED PyObject *now = error ? PyException_GetTraceback(error) : NULL;
+    GB_OWNED PyObject *now = error ? PyException_GetTraceback(error) : nullptr;
     return error && Py_REFCNT(error) == 1 && now == before ? raise_error(error) : 0;
 }
 
 void gb_guard_interruption(void) {
-    if (Py_AddPendingCall(raise_if_discarded, NULL) < 0) {
+    if (Py_AddPendingCall(raise_if_discarded, nullptr) < 0) {
         return;
     }
     PyObject *error = gb_py_take_error();

@@ -46,25 +46,25 @@ static int check_same_shape(PyObject *first, PyObject *other, Py_ssize_t index) 
 
 // A new list of operands, not empty and all of one shape.
 static PyObject *operands_to_stack(PyObject *arrays, const gb_order *order) {
-    GB_OWNED PyObject *operands = gb_collect(arrays, NULL);
+    GB_OWNED PyObject *operands = gb_collect(arrays, nullptr);
     if (operands && Py_SIZE(operands) == 0) {
         return PyErr_Format(PyExc_ValueError,
                             "arrays is empty: there must be at least one array to stack");
     }
-    PyObject *first = NULL;
+    PyObject *first = nullptr;
     for (Py_ssize_t index = 0; operands && index < Py_SIZE(operands); index++) {
         if (gb_py_signals_are_due(index) && PyErr_CheckSignals() < 0) {
-            return NULL;
+            return nullptr;
         }
         PyObject *entry = PyList_GetItem(operands, index);
         if (first && are_like_arrays(first, entry)) {
             continue;
         }
-        PyObject *operand = gb_as_array(entry, NULL, order);
+        PyObject *operand = gb_as_array(entry, nullptr, order);
         first = first ? first : operand;
         if (!operand || PyList_SetItem(operands, index, operand) < 0 ||
             check_same_shape(first, operand, index) < 0) {
-            return NULL;
+            return nullptr;
         }
     }
     return Py_XNewRef(operands);
@@ -84,7 +84,7 @@ static PyArray_Descr *common_dtype(PyObject *operands) {
             dtypes[count++] = gb_dtype_of(operand); // NumPy promotes records in Python
         }
     }
-    PyArray_Descr *common = PyArray_ResultType(0, NULL, count, dtypes);
+    PyArray_Descr *common = PyArray_ResultType(0, nullptr, count, dtypes);
     while (count > 0) {
         Py_DECREF((PyObject *)dtypes[--count]);
     }
@@ -96,12 +96,12 @@ static PyArray_Descr *common_dtype(PyObject *operands) {
 }
 
 static PyArray_Descr *stacked_dtype(PyObject *operands, PyObject *given) {
-    GB_OWNED PyArray_Descr *wanted = NULL;
+    GB_OWNED PyArray_Descr *wanted = nullptr;
     if (gb_parse_optional_dtype(given, &wanted) < 0 || (wanted && !PyDataType_ISDATETIME(wanted))) {
         return (PyArray_Descr *)Py_XNewRef((PyObject *)wanted);
     }
     GB_OWNED PyArray_Descr *common = common_dtype(operands);
-    return common ? gb_converted_dtype(wanted ? wanted : common, common) : NULL;
+    return common ? gb_converted_dtype(wanted ? wanted : common, common) : nullptr;
 }
 
 static gb_buffer *allocate_stack(PyObject *operands, const gb_arguments *given) {
@@ -113,18 +113,18 @@ static gb_buffer *allocate_stack(PyObject *operands, const gb_arguments *given) 
     }
     return dtype && gb_check_ndim(row.ndim + 1) == 0
                ? gb_buffer_allocate(row.ndim + 1, shape, dtype, given, GB_DEFAULT_LOCATION)
-               : NULL;
+               : nullptr;
 }
 
 // Most rows come from arrays that are laid out like an earlier one, and need no checks of their
 // own.
 static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operands) {
-    gb_operand model = {0};
+    gb_operand model = {};
     int64_t model_row = 0;
     int64_t model_copy = 0;
     for (Py_ssize_t index = 0; index < Py_SIZE(operands); index++) {
         if (gb_py_signals_are_due(index)) {
-            model = (gb_operand){0}; // a handler may change it
+            model = (gb_operand){}; // a handler may change it
             if (PyErr_CheckSignals() < 0) {
                 return -1;
             }
@@ -146,7 +146,7 @@ static int add_rows(gb_transfer_list *list, gb_buffer *buffer, PyObject *operand
             gb_transfer_list_add(list, row, operand, NPY_SAME_KIND_CASTING, GB_FRESH_DST) < 0) {
             return -1;
         }
-        model = list->copies.count > model_copy ? gb_describe(operand) : (gb_operand){0};
+        model = list->copies.count > model_copy ? gb_describe(operand) : (gb_operand){};
     }
     return 0;
 }
@@ -189,28 +189,27 @@ static int gather_rows(gb_buffer *buffer, PyObject *operands, const gb_order *or
 }
 
 static int copy_each_row(gb_buffer *buffer, PyObject *operands, const gb_order *order) {
-    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {0};
+    GB_SCOPED(gb_transfer_list_clear) gb_transfer_list list = {};
     return gb_transfer_list_start(&list, Py_SIZE(operands)) < 0 ||
                    add_rows(&list, buffer, operands) < 0
                ? -1
                : gb_transfer_list_run(&list, order);
 }
 
-static PyObject *stack(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *stack(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"stack", {"arrays", "dtype"}, 1, 2, true};
     gb_placed_call parsed;
     GB_OWNED PyObject *operands =
         gb_parse_placed_call(&signature, args, nargs, kwnames, &parsed) < 0
-            ? NULL
+            ? nullptr
             : operands_to_stack(parsed.given.named[0], &parsed.order);
     if (!operands) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED gb_buffer *buffer = allocate_stack(operands, &parsed.given);
     const int gathered = buffer ? gather_rows(buffer, operands, &parsed.order) : -1;
     return gathered < 0 || (!gathered && copy_each_row(buffer, operands, &parsed.order) < 0)
-               ? NULL
+               ? nullptr
                : Py_NewRef((PyObject *)buffer);
 }
 
@@ -218,5 +217,5 @@ PyMethodDef gb_stack_functions[] = {
     {"stack", GB_METHOD(stack), GB_KEYWORDS,
      "stack(arrays, dtype=None, **placement)\n--\n\nA new Buffer that joins arrays of one shape "
      "along a new first axis, in few transfers.\n\nSee empty for the placement."},
-    {0},
+    {},
 };

@@ -20,20 +20,19 @@ static int wait_for_event(const event *self) {
                : gb_py_check(gb_work_outcome(self->head.work));
 }
 
-static PyObject *synchronize_event(event *self, PyObject *unused) {
-    (void)unused;
-    return wait_for_event(self) < 0 ? NULL : Py_NewRef(Py_None);
+static PyObject *synchronize_event(event *self, PyObject *) {
+    return wait_for_event(self) < 0 ? nullptr : Py_NewRef(Py_None);
 }
 
 static PyObject *elapsed(event *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"elapsed", {"later"}, 1, 1, false};
     gb_arguments given;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
+        return nullptr;
     }
     if (!Py_IS_TYPE(given.named[0], gb_event_type)) {
         gb_py_wrong_type(PyExc_TypeError, "later must be an Event", given.named[0]);
-        return NULL;
+        return nullptr;
     }
     const event *later = (event *)given.named[0];
     if (later->device != self->device) {
@@ -45,7 +44,7 @@ static PyObject *elapsed(event *self, GB_CALL_PARAMETERS) {
     if (wait_for_event(self) < 0 || wait_for_event(later) < 0 ||
         (gb_is_gpu(self->device) &&
          GB_WITHOUT_GIL(gb_marks_seconds(self->head.work, later->head.work, &seconds)) < 0)) {
-        return NULL;
+        return nullptr;
     }
     return PyFloat_FromDouble(seconds);
 }
@@ -57,19 +56,19 @@ static void destroy_event(event *self) {
 }
 
 static PyObject *create_stream(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    static char *names[] = {"device", "priority", NULL};
-    PyObject *given_device = NULL;
+    static char *names[] = {"device", "priority", nullptr};
+    PyObject *given_device = nullptr;
     int priority = 0;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|Oi:Stream", names, &given_device,
                                      &priority)) {
-        return NULL;
+        return nullptr;
     }
     const gb_device *device = gb_parse_device_or_default(given_device);
     GB_OWNED gb_stream_object *self =
-        device ? (gb_stream_object *)PyType_GenericAlloc(type, 0) : NULL;
+        device ? (gb_stream_object *)PyType_GenericAlloc(type, 0) : nullptr;
     return self && GB_WITHOUT_GIL(gb_queue_create(device, priority, &self->queue)) == 0
                ? Py_NewRef((PyObject *)self)
-               : NULL;
+               : nullptr;
 }
 
 static void destroy_stream(gb_stream_object *self) {
@@ -81,20 +80,18 @@ static void destroy_stream(gb_stream_object *self) {
     Py_DECREF(gb_stream_type);
 }
 
-static PyObject *synchronize_stream(gb_stream_object *self, PyObject *unused) {
-    (void)unused;
+static PyObject *synchronize_stream(gb_stream_object *self, PyObject *) {
     if (GB_WITHOUT_GIL(gb_queue_synchronize(self->queue)) < 0) {
-        return NULL;
+        return nullptr;
     }
     gb_run_cleanups();
     return Py_NewRef(Py_None);
 }
 
-static PyObject *record(gb_stream_object *self, PyObject *unused) {
-    (void)unused;
+static PyObject *record(gb_stream_object *self, PyObject *) {
     GB_OWNED event *result = (event *)PyType_GenericAlloc(gb_event_type, 0);
     if (!result || GB_WITHOUT_GIL(gb_queue_mark(self->queue, true, &result->head.work)) < 0) {
-        return NULL;
+        return nullptr;
     }
     result->device = self->queue.device;
     result->recorded_ns = gb_now_ns();
@@ -104,29 +101,26 @@ static PyObject *record(gb_stream_object *self, PyObject *unused) {
 static PyObject *wait_for(gb_stream_object *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"wait", {"event_or_future"}, 1, 1, false};
     gb_arguments given;
-    GB_SCOPED(gb_order_clear) gb_order order = {0};
+    GB_SCOPED(gb_order_clear) gb_order order = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         gb_parse_stream((PyObject *)self, &order) < 0 ||
         gb_parse_after(given.named[0], &order) < 0 ||
-        GB_WITHOUT_GIL(gb_order_hold_back(&order, &(gb_claim){0})) < 0) {
-        return NULL;
+        GB_WITHOUT_GIL(gb_order_hold_back(&order, &(gb_claim){})) < 0) {
+        return nullptr;
     }
     return Py_NewRef(Py_None);
 }
 
-static PyObject *get_handle(PyObject *self, void *closure) {
-    (void)closure;
+static PyObject *get_handle(PyObject *self, void *) {
     return PyLong_FromVoidPtr(((gb_stream_object *)self)->queue.handle);
 }
 
-static PyObject *get_device(PyObject *self, void *closure) {
-    (void)closure;
+static PyObject *get_device(PyObject *self, void *) {
     return PyUnicode_FromString(((gb_stream_object *)self)->queue.device->id);
 }
 
-static PyObject *version_and_handle(PyObject *self, PyObject *unused) {
-    (void)unused;
-    return Py_BuildValue("iN", 0, get_handle(self, NULL));
+static PyObject *version_and_handle(PyObject *self, PyObject *) {
+    return Py_BuildValue("iN", 0, get_handle(self, nullptr));
 }
 
 static PyObject *stream_repr(gb_stream_object *self) {
@@ -142,14 +136,14 @@ static PyMethodDef event_methods[] = {
     {"elapsed", GB_METHOD(elapsed), GB_KEYWORDS,
      "elapsed($self, /, later)\n--\n\nWait for both events, and give the seconds from this one to "
      "`later`."},
-    {0},
+    {},
 };
 
 static PyType_Slot event_slots[] = {
     {Py_tp_doc, "A point in a stream, from Stream.record."},
     {Py_tp_dealloc, destroy_event},
     {Py_tp_methods, event_methods},
-    {0},
+    {},
 };
 
 static PyMethodDef stream_methods[] = {
@@ -162,13 +156,13 @@ static PyMethodDef stream_methods[] = {
      "or a Future is done.\n\nThe call itself waits for a Future whose copy is not on a stream."},
     {"__cuda_stream__", version_and_handle, METH_NOARGS,
      "__cuda_stream__($self, /)\n--\n\nThe protocol's version, 0, and the handle."},
-    {0},
+    {},
 };
 
 static PyGetSetDef stream_attributes[] = {
-    {"handle", get_handle, NULL, "The cudaStream_t, as an integer; 0 on the CPU.", NULL},
-    {"device", get_device, NULL, "\"cuda:N\" or \"cpu\".", NULL},
-    {0},
+    {"handle", get_handle, nullptr, "The cudaStream_t, as an integer; 0 on the CPU.", nullptr},
+    {"device", get_device, nullptr, "\"cuda:N\" or \"cpu\".", nullptr},
+    {},
 };
 
 static PyType_Slot stream_slots[] = {
@@ -180,7 +174,7 @@ static PyType_Slot stream_slots[] = {
     {Py_tp_repr, stream_repr},
     {Py_tp_methods, stream_methods},
     {Py_tp_getset, stream_attributes},
-    {0},
+    {},
 };
 
 int gb_py_add_stream_types(PyObject *module) {
@@ -188,6 +182,6 @@ int gb_py_add_stream_types(PyObject *module) {
                                     Py_TPFLAGS_DISALLOW_INSTANTIATION, event_slots};
     const PyType_Spec stream_spec = {"gpubuf.Stream", sizeof(gb_stream_object), 0, 0, stream_slots};
     gb_event_type = gb_py_create_type(module, event_spec);
-    gb_stream_type = gb_event_type ? gb_py_create_type(module, stream_spec) : NULL;
+    gb_stream_type = gb_event_type ? gb_py_create_type(module, stream_spec) : nullptr;
     return gb_stream_type ? 0 : -1;
 }

@@ -11,8 +11,7 @@ typedef struct {
 
 static PyTypeObject *texture_type;
 
-PyObject *gb_buffer_texture(gb_buffer *self, PyObject *unused) {
-    (void)unused;
+PyObject *gb_buffer_texture(gb_buffer *self, PyObject *) {
     if (!gb_kind_is_for_kernels(self->kind)) {
         return PyErr_Format(
             PyExc_TypeError,
@@ -26,22 +25,20 @@ PyObject *gb_buffer_texture(gb_buffer *self, PyObject *unused) {
     GB_OWNED texture_object *result = (texture_object *)PyType_GenericAlloc(texture_type, 0);
     if (!result ||
         GB_WITHOUT_GIL(gb_texture_create(self->allocation, &array, &result->texture)) < 0) {
-        return NULL;
+        return nullptr;
     }
     result->buffer = (gb_buffer *)Py_NewRef((PyObject *)self);
     return Py_NewRef((PyObject *)result);
 }
 
-static PyObject *get_handle(PyObject *object, void *closure) {
-    (void)closure;
+static PyObject *get_handle(PyObject *object, void *) {
     const texture_object *self = (texture_object *)object;
     return gb_buffer_lend_address(self->buffer, !self->buffer->readonly, &gb_default_order) < 0
-               ? NULL
+               ? nullptr
                : PyLong_FromUnsignedLongLong(self->texture->handle);
 }
 
-static PyObject *get_buffer(PyObject *self, void *closure) {
-    (void)closure;
+static PyObject *get_buffer(PyObject *self, void *) {
     return Py_NewRef((PyObject *)((texture_object *)self)->buffer);
 }
 
@@ -56,18 +53,18 @@ static void destroy(texture_object *self) {
 
 int gb_py_add_texture_type(PyObject *module) {
     static PyGetSetDef attributes[] = {
-        {"handle", get_handle, NULL,
+        {"handle", get_handle, nullptr,
          "The cudaTextureObject_t. Reading it waits for pending copies, as reading `ptr` does.",
-         NULL},
-        {"buffer", get_buffer, NULL, "The Buffer that it reads.", NULL},
-        {0},
+         nullptr},
+        {"buffer", get_buffer, nullptr, "The Buffer that it reads.", nullptr},
+        {},
     };
     static PyType_Slot slots[] = {
         {Py_tp_doc,
          "A texture object, from Buffer.texture. It may be dropped while kernels use it."},
         {Py_tp_dealloc, destroy},
         {Py_tp_getset, attributes},
-        {0},
+        {},
     };
     const PyType_Spec spec = {"gpubuf.Texture", sizeof(texture_object), 0,
                               Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

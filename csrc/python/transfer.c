@@ -123,7 +123,7 @@ static int start(PyObject *dst, PyObject *src, NPY_CASTING casting, const gb_ord
     }
     // Work keeps its memory through allocations, which NumPy arrays only have as Buffers.
     GB_OWNED gb_buffer *to = gb_buffer_of(dst);
-    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : NULL;
+    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : nullptr;
     if (!from) {
         return -1;
     }
@@ -138,10 +138,10 @@ static int start(PyObject *dst, PyObject *src, NPY_CASTING casting, const gb_ord
 
 PyObject *gb_transfer_async(PyObject *dst, PyObject *src, NPY_CASTING casting,
                             const gb_order *order, PyObject *result) {
-    GB_SCOPED(gb_work_drop) gb_work *work = NULL;
-    GB_OWNED PyObject *errors = NULL;
+    GB_SCOPED(gb_work_drop) gb_work *work = nullptr;
+    GB_OWNED PyObject *errors = nullptr;
     return start(dst, src, casting, order, &work, &errors) < 0 ||
                    (gb_is_exiting() && gb_py_wait(work, GB_NEVER) < 0)
-               ? NULL
+               ? nullptr
                : gb_future_create(work, result, errors);
 }

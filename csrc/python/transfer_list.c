@@ -12,7 +12,7 @@ int gb_transfer_list_start(gb_transfer_list *list, int64_t transfers) {
 // What resizing an array changes. A Buffer cannot change, and so gives nothing.
 static gb_range resizable_memory(PyObject *operand) {
     if (gb_is_buffer(operand)) {
-        return (gb_range){0};
+        return (gb_range){};
     }
     PyArrayObject *array = (PyArrayObject *)operand;
     gb_range memory = {(uintptr_t)PyArray_DATA(array), PyArray_ITEMSIZE(array)};
@@ -56,8 +56,8 @@ int gb_transfer_list_add(gb_transfer_list *list, PyObject *dst, PyObject *src, N
     }
     // As Buffers, they keep the shapes and the dtypes that were checked.
     GB_OWNED gb_buffer *to = gb_buffer_of(dst);
-    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : NULL;
-    GB_OWNED PyObject *entry = from ? Py_BuildValue("nOO", list->copies.count, to, from) : NULL;
+    GB_OWNED gb_buffer *from = to ? gb_buffer_of(src) : nullptr;
+    GB_OWNED PyObject *entry = from ? Py_BuildValue("nOO", list->copies.count, to, from) : nullptr;
     return entry ? PyList_Append(list->for_numpy, entry) : -1;
 }
 
@@ -75,8 +75,8 @@ int gb_transfer_list_run(const gb_transfer_list *list, const gb_order *order) {
     Py_ssize_t done = 0;
     for (Py_ssize_t index = 0; index < PyList_Size(list->for_numpy); index++) {
         Py_ssize_t before = 0;
-        PyObject *dst = NULL;
-        PyObject *src = NULL;
+        PyObject *dst = nullptr;
+        PyObject *src = nullptr;
         if (!PyArg_ParseTuple(PyList_GetItem(list->for_numpy, index), "nOO", &before, &dst, &src) ||
             gb_transfer_submit(&list->copies, done, before, order) < 0 ||
             gb_transfer_with_numpy(dst, src, order) < 0) {

@@ -16,7 +16,7 @@ static void write_report(gb_errand *errand) {
     report *self = (report *)errand;
     gb_py_raise(self->status, self->message.text);
     free(self);
-    PyErr_WriteUnraisable(NULL);
+    PyErr_WriteUnraisable(nullptr);
 }
 
 static bool send_report(gb_status status) {
@@ -29,8 +29,7 @@ static bool send_report(gb_status status) {
     return true;
 }
 
-int gb_py_report_unraisable_failures(PyObject *module) {
-    (void)module;
+int gb_py_report_unraisable_failures(PyObject *) {
     gb_set_unraisable_handler(send_report);
     return 0;
 }

@@ -3,6 +3,8 @@
 
 #include "python/arguments.h"
 
+#include <stdckdint.h>
+
 // A view while it is put together.
 typedef struct {
     uintptr_t address;
@@ -57,7 +59,7 @@ static int pick(draft *view, const gb_buffer *base, int axis, Py_ssize_t index) 
 }
 
 static int apply_integer(draft *view, const gb_buffer *base, int axis, PyObject *index) {
-    PyArrayObject *array = PyArray_Check(index) ? (PyArrayObject *)index : NULL;
+    PyArrayObject *array = PyArray_Check(index) ? (PyArrayObject *)index : nullptr;
     if (!PyIndex_Check(index) || PyBool_Check(index) || PyArray_IsScalar(index, Bool) ||
         (array && (PyArray_NDIM(array) > 0 || !PyArray_ISINTEGER(array)))) {
         return gb_py_wrong_type(
@@ -80,8 +82,7 @@ static int apply_slice(draft *view, const gb_buffer *base, int axis, PyObject *s
     const Py_ssize_t extent = PySlice_AdjustIndices(layout.shape[axis], &start, &stop, step);
     int64_t stride = 0;
     // Only a step that is never taken can overflow.
-    if (extent == 0 || __builtin_mul_overflow(layout.strides[axis], step, &stride) ||
-        stride == INT64_MIN) {
+    if (extent == 0 || ckd_mul(&stride, layout.strides[axis], step) || stride == INT64_MIN) {
         stride = layout.strides[axis];
     }
     view->address += extent > 0 ? start * layout.strides[axis] : 0;
@@ -128,7 +129,7 @@ PyObject *gb_buffer_subscript(gb_buffer *self, PyObject *index) {
     const Py_ssize_t entries = PyTuple_Check(index) ? Py_SIZE(index) : 1;
     const int skipped = count_skipped_axes(self, index, entries);
     if (skipped < 0) {
-        return NULL;
+        return nullptr;
     }
     draft view;
     start_draft(self, &view);
@@ -142,7 +143,7 @@ PyObject *gb_buffer_subscript(gb_buffer *self, PyObject *index) {
             axis += skipped;
         } else if ((PySlice_Check(entry) ? apply_slice : apply_integer)(&view, self, axis++,
                                                                         entry) < 0) {
-            return NULL;
+            return nullptr;
         }
     }
     keep_axes(&view, self, axis, self->ndim);
@@ -156,7 +157,7 @@ PyObject *gb_buffer_row(gb_buffer *self, Py_ssize_t index) {
     draft view;
     start_draft(self, &view);
     keep_axes(&view, self, 1, self->ndim);
-    return pick(&view, self, 0, index) < 0 ? NULL : finish_draft(self, &view, self->dtype);
+    return pick(&view, self, 0, index) < 0 ? nullptr : finish_draft(self, &view, self->dtype);
 }
 
 // Methods such as reshape take their integers either one by one or as one sequence.
@@ -169,7 +170,7 @@ PyObject *gb_buffer_transpose(gb_buffer *self, PyObject *axes) {
     int64_t order[GB_MAX_NDIM];
     const int count = reverses ? self->ndim : gb_parse_integers(sequence_in(axes), "axes", order);
     if (count < 0) {
-        return NULL;
+        return nullptr;
     }
     draft view;
     start_draft(self, &view);
@@ -178,7 +179,7 @@ PyObject *gb_buffer_transpose(gb_buffer *self, PyObject *axes) {
         const int axis =
             reverses ? count - 1 - position : gb_check_axis(order[position], count, "axes");
         if (axis < 0) {
-            return NULL;
+            return nullptr;
         }
         keep_axes(&view, self, axis, taken[axis] ? axis : axis + 1);
         taken[axis] = true;
@@ -201,7 +202,7 @@ PyObject *gb_buffer_reshape(gb_buffer *self, PyObject *shape) {
     view.ndim = gb_parse_integers(sequence_in(shape), "shape", view.shape);
     if (view.ndim < 0 ||
         gb_py_check(gb_layout_reshape(&layout, view.ndim, view.shape, view.strides)) < 0) {
-        return NULL;
+        return nullptr;
     }
     // The pitch axis lives on in the innermost axis that still steps from row to row.
     for (int axis = 0; axis < view.ndim && self->pitch_axis != GB_NO_AXIS; axis++) {
@@ -217,7 +218,7 @@ PyObject *gb_buffer_reshape(gb_buffer *self, PyObject *shape) {
 // Cuts the last axis into items of another size.
 static int resize_items(draft *view, int64_t old_size, int64_t new_size, bool empty) {
     const int last = view->ndim - 1;
-    const char *problem = NULL;
+    const char *problem = nullptr;
     if (last < 0) {
         problem = "a 0-d Buffer has no axis to resize";
     } else if (view->shape[last] != 1 && !empty && view->strides[last] != old_size) {
@@ -239,11 +240,11 @@ PyObject *gb_buffer_view(gb_buffer *self, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"view", {"dtype"}, 1, 1, false};
     gb_arguments given;
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyArray_Descr *dtype = gb_parse_dtype(given.named[0]);
     if (!dtype) {
-        return NULL;
+        return nullptr;
     }
     draft view;
     start_draft(self, &view);
@@ -252,7 +253,7 @@ PyObject *gb_buffer_view(gb_buffer *self, GB_CALL_PARAMETERS) {
     const int64_t new_size = PyDataType_ELSIZE(dtype);
     if (new_size != old_size &&
         resize_items(&view, old_size, new_size, gb_buffer_size(self) == 0) < 0) {
-        return NULL;
+        return nullptr;
     }
     PyArray_Descr *items = gb_unfold_subarrays(dtype, &view.ndim, view.shape);
     for (int64_t axis = self->ndim, stride = new_size; items && axis < view.ndim; axis++) {
@@ -261,14 +262,13 @@ PyObject *gb_buffer_view(gb_buffer *self, GB_CALL_PARAMETERS) {
     // Along an empty axis, items can grow without limit.
     const gb_layout layout = {view.ndim, items ? PyDataType_ELSIZE(items) : 0, view.shape,
                               view.strides};
-    return !items || gb_py_check(gb_layout_check(&layout)) < 0 ? NULL
+    return !items || gb_py_check(gb_layout_check(&layout)) < 0 ? nullptr
                                                                : finish_draft(self, &view, items);
 }
 
-PyObject *gb_buffer_device_view(gb_buffer *self, PyObject *unused) {
-    (void)unused;
+PyObject *gb_buffer_device_view(gb_buffer *self, PyObject *) {
     if (gb_require_kind(self, "device_view", GB_MAPPED, GB_MANAGED) < 0) {
-        return NULL;
+        return nullptr;
     }
     PyObject *view = gb_buffer_subscript(self, Py_Ellipsis);
     if (view) {

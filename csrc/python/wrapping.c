@@ -8,32 +8,30 @@
 #include "python/ordering.h"
 #include "python/placement.h"
 
-static PyObject *wrap(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *wrap(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"wrap", {"obj", "stream"}, 1, 1, false};
     gb_arguments given;
-    gb_order order = {0};
+    gb_order order = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         gb_parse_stream(given.named[1], &order) < 0) {
-        return NULL;
+        return nullptr;
     }
     return (PyObject *)gb_wrap(given.named[0], "obj", &order);
 }
 
-static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *from_dlpack(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {
         "from_dlpack", {"x", "device", "copy", "stream"}, 1, 1, false};
     gb_arguments given;
-    gb_order order = {0};
+    gb_order order = {};
     if (gb_parse(&signature, args, nargs, kwnames, &given) < 0 ||
         gb_parse_stream(given.named[3], &order) < 0) {
-        return NULL;
+        return nullptr;
     }
     GB_OWNED PyObject *method = PyObject_GetAttrString(given.named[0], "__dlpack__");
-    GB_OWNED gb_buffer *buffer = method ? gb_wrap(given.named[0], "x", &order) : NULL;
+    GB_OWNED gb_buffer *buffer = method ? gb_wrap(given.named[0], "x", &order) : nullptr;
     if (!buffer) {
-        return NULL;
+        return nullptr;
     }
     gb_location location = gb_location_of(buffer);
     const gb_device *device =
@@ -42,7 +40,7 @@ static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
     const int copies =
         device && gb_is_given(given.named[2]) ? PyObject_IsTrue(given.named[2]) : moves;
     if (!device || copies < 0) {
-        return NULL;
+        return nullptr;
     }
     if (moves && !copies) {
         return PyErr_Format(PyExc_BufferError, "x is on %s, and cannot be on %s without a copy",
@@ -51,7 +49,7 @@ static PyObject *from_dlpack(PyObject *module, GB_CALL_PARAMETERS) {
     if (moves) {
         location = (gb_location){gb_is_gpu(device) ? GB_DEVICE : GB_HOST, device};
     }
-    return copies ? (PyObject *)gb_buffer_duplicate(buffer, &(gb_arguments){0}, location, &order)
+    return copies ? (PyObject *)gb_buffer_duplicate(buffer, &(gb_arguments){}, location, &order)
                   : Py_NewRef((PyObject *)buffer);
 }
 
@@ -68,8 +66,7 @@ static int lay_out_at_pitch(PyObject *pitch, gb_new_layout *storage, gb_descript
                                               1, &request, storage));
 }
 
-static PyObject *from_pointer(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *from_pointer(PyObject *, GB_CALL_PARAMETERS) {
     enum { PTR, SHAPE, DTYPE, STRIDES, PITCH, OWNER, READONLY };
     static const gb_signature signature = {
         "from_pointer",
@@ -79,7 +76,7 @@ static PyObject *from_pointer(PyObject *module, GB_CALL_PARAMETERS) {
         false};
     gb_arguments given;
     GB_OWNED PyArray_Descr *dtype = gb_parse(&signature, args, nargs, kwnames, &given) < 0
-                                        ? NULL
+                                        ? nullptr
                                         : gb_parse_item_dtype(given.named[DTYPE]);
     const int readonly =
         dtype ? PyObject_IsTrue(given.named[READONLY] ? given.named[READONLY] : Py_False) : -1;
@@ -90,7 +87,7 @@ static PyObject *from_pointer(PyObject *module, GB_CALL_PARAMETERS) {
         gb_parse_extents(given.named[SHAPE], given.named[STRIDES], &extents, &description) < 0 ||
         (gb_is_given(given.named[PITCH]) &&
          lay_out_at_pitch(given.named[PITCH], &pitched, &description) < 0)) {
-        return NULL;
+        return nullptr;
     }
     return (PyObject *)gb_buffer_over(&description, given.named[OWNER]);
 }
@@ -104,29 +101,28 @@ static gb_buffer *wrap_and_keep_open(PyObject *object) {
         base = PyArray_BASE((PyArrayObject *)base);
     }
     if (!base || gb_is_buffer(base) || !PyObject_CheckBuffer(base)) {
-        return operand ? gb_buffer_of(operand) : NULL;
+        return operand ? gb_buffer_of(operand) : nullptr;
     }
     GB_OWNED PyObject *owner = Py_BuildValue("ON", operand, PyMemoryView_FromObject(base));
-    return owner ? gb_buffer_over_array(operand, owner) : NULL;
+    return owner ? gb_buffer_over_array(operand, owner) : nullptr;
 }
 
-static PyObject *pin(PyObject *module, GB_CALL_PARAMETERS) {
-    (void)module;
+static PyObject *pin(PyObject *, GB_CALL_PARAMETERS) {
     static const gb_signature signature = {"pin", {"array"}, 1, 1, false};
     gb_arguments given;
     GB_OWNED gb_buffer *whole = gb_parse(&signature, args, nargs, kwnames, &given) < 0
-                                    ? NULL
+                                    ? nullptr
                                     : wrap_and_keep_open(given.named[0]);
     if (whole && (whole->kind == GB_DEVICE || whole->kind == GB_MANAGED)) {
         return PyErr_Format(PyExc_TypeError,
                             "only host memory can be pinned, and array is %s memory",
                             gb_kind_names[whole->kind]);
     }
-    const gb_device *device = whole ? gb_parse_device_or_default(NULL) : NULL;
-    gb_allocation *locked = NULL;
+    const gb_device *device = whole ? gb_parse_device_or_default(nullptr) : nullptr;
+    gb_allocation *locked = nullptr;
     if (!device || GB_WITHOUT_GIL(gb_pin(whole->allocation, gb_buffer_access(whole, false).range,
                                          whole->readonly, device, &locked)) < 0) {
-        return NULL;
+        return nullptr;
     }
     gb_buffer *view = (gb_buffer *)gb_buffer_subscript(whole, Py_Ellipsis);
     if (view) {
@@ -159,5 +155,5 @@ PyMethodDef gb_wrapping_functions[] = {
      "pin(array)\n--\n\nPage-lock a host array in place, and give a \"mapped\" Buffer of it.\n\n"
      "The lock is undone some time after its last Buffer is gone; trim and synchronize do so at "
      "once."},
-    {0},
+    {},
 };

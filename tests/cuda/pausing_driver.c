@@ -31,7 +31,7 @@ static void pause_in(const char *name) {
     if (has_gil && strcmp(name, "cuPointerGetAttributes") != 0) {
         return;
     }
-    void *thread = has_gil ? PyEval_SaveThread() : NULL;
+    void *thread = has_gil ? PyEval_SaveThread() : nullptr;
     pthread_mutex_lock(&one_at_a_time);
     paused_in = name;
     paused++;
@@ -69,7 +69,7 @@ static const struct {
 
 CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *symbolStatus) {
-    PFN_cuGetProcAddress_v12000 look_up = NULL;
+    PFN_cuGetProcAddress_v12000 look_up = nullptr;
     const char *target = getenv("PAUSING_DRIVER_TARGET"); // NOLINT(concurrency-mt-unsafe)
     // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the test sets it
     *(void **)&look_up = dlsym(dlopen(target, RTLD_NOW), "cuGetProcAddress_v2");

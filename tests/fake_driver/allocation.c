@@ -96,10 +96,10 @@ static bool is_writable(uintptr_t start, size_t size) {
         violation("cannot read /proc/self/maps");
     }
     bool writable = true;
-    char *line = NULL;
+    char *line = nullptr;
     size_t capacity = 0;
     while (getline(&line, &capacity, maps) > 0) { // "low-high rwxp ..."
-        char *rest = NULL;
+        char *rest = nullptr;
         const uintptr_t low = strtoul(line, &rest, 16);
         const uintptr_t high = strtoul(rest + 1, &rest, 16);
         writable &= rest[2] == 'w' || high <= start || start + size <= low;
@@ -200,7 +200,8 @@ static void describe_pointer(CUdeviceptr address, CUpointer_attribute attribute,
         *(CUdeviceptr *)value = memory ? known->device_address + (address - start) : 0;
         break;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        *(void **)value = memory && !is_on_device(memory) ? known->bytes + (address - start) : NULL;
+        *(void **)value =
+            memory && !is_on_device(memory) ? known->bytes + (address - start) : nullptr;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)value = known->kind == MANAGED; break;
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)value = known->device; break;

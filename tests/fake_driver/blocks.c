@@ -12,7 +12,7 @@ enum {
     PAGE_BYTES = 4096,
 };
 
-#define RESERVATION_BYTES (256 * GB_GIB)
+static constexpr int64_t RESERVATION_BYTES = 256 * GB_GIB;
 
 // One of the up to two address ranges of a block.
 typedef struct {
@@ -30,14 +30,14 @@ static int compare_ranges(const void *left, const void *right) {
 }
 
 static range *find_range(uint64_t start, size_t size) {
-    const range key = {start, start + size, NULL};
+    const range key = {start, start + size, nullptr};
     range *const *node = (range *const *)tfind(&key, &ranges, compare_ranges);
-    return node ? *node : NULL;
+    return node ? *node : nullptr;
 }
 
 block *find_block(uint64_t start, size_t size) {
     const range *found = find_range(start, size);
-    return found ? found->memory : NULL;
+    return found ? found->memory : nullptr;
 }
 
 static void list_range(block *memory, uint64_t start) {
@@ -70,8 +70,9 @@ static block *list_block(block description) {
 }
 
 static uint8_t *map_pages(size_t size, int protection) {
-    void *pages = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return pages == MAP_FAILED ? NULL : pages;
+    void *pages =
+        mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return pages == MAP_FAILED ? nullptr : pages;
 }
 
 // Pages that the host cannot touch, followed by a gap. None is handed out twice, so a stale
@@ -94,7 +95,7 @@ static uint64_t new_device_pages(size_t size) {
 block *create_block(block_kind kind, int device, size_t size) {
     uint8_t *pages = map_pages(BLOCK_OFFSET + size, PROT_READ | PROT_WRITE);
     if (!pages) {
-        return NULL;
+        return nullptr;
     }
     madvise(pages, BLOCK_OFFSET + size, MADV_HUGEPAGE); // only for speed
     block memory = {.kind = kind, .device = device, .size = size, .bytes = pages + BLOCK_OFFSET};

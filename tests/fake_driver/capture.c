@@ -9,13 +9,13 @@ struct CUgraph_st {
 };
 
 static struct {
-    const queue *line; // NULL outside a capture
+    const queue *line; // nullptr outside a capture
     pthread_t thread;
     CUgraph graph;
     const char *spoiler; // the first, which outlasts the capture
 } capture;
 
-static _Thread_local CUstreamCaptureMode thread_mode;
+static thread_local CUstreamCaptureMode thread_mode;
 
 // The documentation gives no list, so this has all that allocates, frees, loads or waits.
 static const char *const unsafe_prefixes[] = {
@@ -86,7 +86,7 @@ CUresult fake_cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     capture.line = queue_of(stream);
     capture.thread = pthread_self();
     capture.graph = zeroed(sizeof *capture.graph);
-    capture.spoiler = NULL;
+    capture.spoiler = nullptr;
     return CUDA_SUCCESS;
 }
 
@@ -94,8 +94,8 @@ CUresult fake_cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     ENTER();
     TRY(check_stream(stream));
     REQUIRE(is_capturing(queue_of(stream)) && pthread_equal(capture.thread, pthread_self()));
-    capture.line = NULL;
-    *graph = capture.spoiler ? NULL : capture.graph;
+    capture.line = nullptr;
+    *graph = capture.spoiler ? nullptr : capture.graph;
     return capture.spoiler ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 

@@ -7,8 +7,8 @@ enum { MAX_CONTEXT_DEPTH = 8 }; // more can only be pushes that lack their pop
 
 static bool initialized;
 static struct CUctx_st contexts[MAX_DEVICES];
-static _Thread_local CUcontext stack[MAX_CONTEXT_DEPTH];
-static _Thread_local int depth;
+static thread_local CUcontext stack[MAX_CONTEXT_DEPTH];
+static thread_local int depth;
 
 bool is_initialized(void) {
     return initialized;
@@ -19,7 +19,7 @@ bool is_device(int device) {
 }
 
 CUcontext current_context(void) {
-    return depth ? stack[depth - 1] : NULL;
+    return depth ? stack[depth - 1] : nullptr;
 }
 
 CUresult fake_cuInit(unsigned flags) {

@@ -64,7 +64,7 @@ static bool rows_overlap(const box_side *dst, const box_side *src, box extent) {
 
 static uint8_t *touch_side(const box_side *side, box extent, CUcontext context, bool writes) {
     const block *memory =
-        side->pageable ? NULL : live_block("a copy", side->start, span_of(side, extent));
+        side->pageable ? nullptr : live_block("a copy", side->start, span_of(side, extent));
     check_access("a copy", memory, writes);
     moved_bytes[route_to(memory, context, writes)] += (int64_t)(extent.width * row_count(extent));
     return holds_device_range(memory, side->start, 1)

@@ -15,7 +15,7 @@
 #include "backend/cuda_symbols.h"
 #include "common/prelude.h"
 
-#define EXPORT __attribute__((visibility("default")))
+#define EXPORT [[gnu::visibility("default")]]
 
 // What only the tests call, in the role of another library.
 #define FOREIGN_SYMBOLS(X)                \
@@ -29,7 +29,7 @@
 #define ALL_SYMBOLS(X) GB_CUDA_SYMBOLS(X) GB_CUDA_NEWER_SYMBOLS(X) FOREIGN_SYMBOLS(X)
 
 // Each entry point is declared from NVIDIA's type for the version that gpubuf asks for.
-#define DECLARE_ENTRY_POINT(name, version) __typeof__(*(PFN_##name##_v##version)0) fake_##name;
+#define DECLARE_ENTRY_POINT(name, version) typeof(*(PFN_##name##_v##version)0) fake_##name;
 ALL_SYMBOLS(DECLARE_ENTRY_POINT)
 
 enum { MAX_DEVICES = 2, MAX_PITCH = INT32_MAX, MAX_SHARED_BYTES = 48 * GB_KIB };
@@ -61,7 +61,7 @@ extern driver_settings settings;
 // errors.c
 
 void explain_refusal(const char *call, const char *condition);
-_Noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
+[[noreturn, gnu::format(printf, 1, 2)]] void violation(const char *format, ...);
 void *zeroed(size_t size);
 
 #define TRY(call)                      \
@@ -92,7 +92,7 @@ const char *name_of(const char *function); // the driver's, for the __func__ of 
 CUresult begin_call(const char *function);
 void reset_call_counts(void);
 
-#define LOCK_SCOPE() const int guard __attribute__((cleanup(unlock_driver))) = lock_driver()
+#define LOCK_SCOPE() [[gnu::cleanup(unlock_driver)]] const int guard = lock_driver()
 #define ENTER()   \
     LOCK_SCOPE(); \
     TRY(begin_call(__func__))
@@ -108,16 +108,16 @@ struct CUctx_st {
 
 bool is_initialized(void);
 bool is_device(int device);
-CUcontext current_context(void); // NULL if there is none
+CUcontext current_context(void); // nullptr if there is none
 
-#define REQUIRE_CONTEXT() REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, current_context() != NULL)
+#define REQUIRE_CONTEXT() REQUIRE_OR(CUDA_ERROR_INVALID_CONTEXT, current_context() != nullptr)
 
 // stream.c and queue.c
 
 // The head of a heap block that describes one piece of queued work. The stream frees it.
 typedef struct work {
-    bool (*is_ready)(struct work *self);               // NULL if it waits for nothing
-    void (*run)(struct work *self, CUcontext context); // NULL if it only waits
+    bool (*is_ready)(struct work *self);               // nullptr if it waits for nothing
+    void (*run)(struct work *self, CUcontext context); // nullptr if it only waits
     uint64_t serial; // its place in the order of submission, over all streams
     struct work *next;
 } work;

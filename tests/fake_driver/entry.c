@@ -16,7 +16,7 @@ static entry_point entry_points[] = {ALL_SYMBOLS(LIST_ENTRY_POINT)};
 
 static struct {
     bool armed, persistent;
-    const entry_point *target; // NULL for any
+    const entry_point *target; // nullptr for any
     int64_t calls_to_pass, failures;
     CUresult error;
 } fault;
@@ -30,8 +30,8 @@ static void note_fork(void) {
     forked_after_init = is_initialized();
 }
 
-__attribute__((constructor)) static void watch_for_fork(void) {
-    pthread_atfork(NULL, NULL, note_fork);
+[[gnu::constructor]] static void watch_for_fork(void) {
+    pthread_atfork(nullptr, nullptr, note_fork);
 }
 
 int lock_driver(void) {
@@ -41,15 +41,14 @@ int lock_driver(void) {
     return pthread_mutex_lock(&mutex);
 }
 
-void unlock_driver(const int *guard) {
-    (void)guard;
+void unlock_driver(const int *) {
     pthread_mutex_unlock(&mutex);
 }
 
 // A stream can be held up by a flag in memory, which nothing announces, so waiting is polling.
 void pause_unlocked(void) {
     pthread_mutex_unlock(&mutex);
-    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, nullptr);
     pthread_mutex_lock(&mutex);
 }
 
@@ -63,7 +62,7 @@ static entry_point *find_entry_point(const char *name) {
             return &entry_points[i];
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static entry_point *entry_point_named(const char *name) {
@@ -74,17 +73,19 @@ static entry_point *entry_point_named(const char *name) {
     return entry;
 }
 
-EXPORT CUresult cuGetProcAddress_v2(const char *symbol, void **function, int version,
-                                    cuuint64_t flags, CUdriverProcAddressQueryResult *status) {
-    REQUIRE(version <= settings.version);
+EXPORT CUresult cuGetProcAddress_v2(const char *symbol, void **pfn, int cudaVersion,
+                                    cuuint64_t flags,
+                                    CUdriverProcAddressQueryResult *symbolStatus) {
+    REQUIRE(cudaVersion <= settings.version);
     REQUIRE(flags <= CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM);
     const entry_point *entry = find_entry_point(symbol);
-    if (entry && entry->version != version) {
-        violation("%s has the signature of version %d, not %d", symbol, entry->version, version);
+    if (entry && entry->version != cudaVersion) {
+        violation("%s has the signature of version %d, not %d", symbol, entry->version,
+                  cudaVersion);
     }
-    *function = entry ? entry->function : NULL;
-    if (status) {
-        *status = entry ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    *pfn = entry ? entry->function : nullptr;
+    if (symbolStatus) {
+        *symbolStatus = entry ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     }
     return CUDA_SUCCESS;
 }
@@ -149,7 +150,7 @@ EXPORT void fake_fail(const char *name, int64_t nth, bool persistent, CUresult e
     LOCK_SCOPE();
     fault.armed = true;
     fault.persistent = persistent;
-    fault.target = name ? entry_point_named(name) : NULL;
+    fault.target = name ? entry_point_named(name) : nullptr;
     fault.calls_to_pass = nth - 1;
     fault.failures = 0;
     fault.error = error;

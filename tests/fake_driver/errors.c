@@ -45,7 +45,7 @@ static known_error describe(CUresult code) {
             return known_errors[i];
         }
     }
-    return (known_error){code, NULL, NULL};
+    return (known_error){code, nullptr, nullptr};
 }
 
 CUresult fake_cuGetErrorName(CUresult error, const char **name) {

@@ -32,8 +32,7 @@ CUresult fake_cuEventCreate(CUevent *event, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
-static void stamp(work *self, CUcontext context) {
-    (void)context;
+static void stamp(work *self, CUcontext) {
     CUevent event = ((stamp_work *)self)->event;
     if (event->goal.serial == self->serial) {
         struct timespec now;
@@ -67,7 +66,7 @@ CUresult fake_cuCtxRecordEvent(CUcontext context, CUevent event) {
 
 CUresult fake_cuEventQuery(CUevent event) {
     ENTER();
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, event != NULL);
+    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, event != nullptr);
     return query(event->goal, &event->queried);
 }
 
@@ -91,7 +90,7 @@ static bool reaches_goal(work *self) {
 CUresult fake_cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     ENTER();
     TRY(check_running_stream(stream, __func__));
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, event != NULL);
+    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, event != nullptr);
     REQUIRE(flags == CU_EVENT_WAIT_DEFAULT);
     wait_work *item = zeroed(sizeof *item);
     *item = (wait_work){{.is_ready = reaches_goal}, event->goal};

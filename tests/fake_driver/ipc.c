@@ -122,7 +122,7 @@ static sharing *create_import(const handle_fields *origin) {
     const int descriptor = open_origin(origin, O_RDWR);
     const struct flock reading = whole_file(F_RDLCK);
     if (descriptor < 0 || fcntl(descriptor, F_SETLK, &reading) < 0) {
-        return NULL;
+        return nullptr;
     }
     block *memory = create_block(PLAIN, current_context()->device, origin->size);
     if (!memory) {
@@ -144,7 +144,7 @@ CUresult fake_cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, un
     }
     sharing *import = find_import(&origin);
     import = import ? import : create_import(&origin);
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, import != NULL);
+    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, import != nullptr);
     import->opens++;
     held_handles++;
     *address = import->memory->device_address;

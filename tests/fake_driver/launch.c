@@ -38,10 +38,10 @@ static CUresult check_cubin(const Elf64_Ehdr *header) {
 
 static CUresult check_ptx(const char *text) {
     const char *directive = strstr(text, ".version ");
-    REQUIRE_OR(CUDA_ERROR_INVALID_IMAGE, directive != NULL);
-    char *dot = NULL;
+    REQUIRE_OR(CUDA_ERROR_INVALID_IMAGE, directive != nullptr);
+    char *dot = nullptr;
     const long major = strtol(directive + strlen(".version "), &dot, 10);
-    const long minor = strtol(dot + 1, NULL, 10);
+    const long minor = strtol(dot + 1, nullptr, 10);
     // PTX 8.1 came with CUDA 12.1, and 9.0 with 13.0.
     const long first_driver = (major + 4) * 1000 + minor * 10;
     return first_driver <= settings.version ? CUDA_SUCCESS : CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
@@ -61,7 +61,7 @@ CUresult fake_cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult fake_cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     ENTER();
     REQUIRE_CONTEXT();
-    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, module != NULL);
+    REQUIRE_OR(CUDA_ERROR_INVALID_HANDLE, module != nullptr);
     for (int i = 0; i < GB_COUNT_OF(models); i++) {
         if (strcmp(models[i].name, name) == 0) {
             *function = &module->functions[i];

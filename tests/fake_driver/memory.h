@@ -18,17 +18,17 @@ typedef struct {
     uint64_t device_address; // inaccessible to the host, unless it equals `bytes`
     unsigned flags;          // as given to cuMemHostRegister
     CUmemoryPool pool;
-    sharing *sharing;                    // NULL unless it is exported or imported
+    sharing *sharing;                    // nullptr unless it is exported or imported
     bool awaits_allocation, awaits_free; // by work that is queued on a stream
 } block;
 
 // blocks.c
 
-// Makes and lists a poisoned block of any kind but REGISTERED; NULL if there is no room.
+// Makes and lists a poisoned block of any kind but REGISTERED; nullptr if there is no room.
 block *create_block(block_kind kind, int device, size_t size);
 block *register_block(int device, void *start, size_t size, unsigned flags);
 void destroy_block(block *memory);
-// Some block that has a host or device address in the range, or NULL.
+// Some block that has a host or device address in the range, or nullptr.
 block *find_block(uint64_t start, size_t size);
 
 GB_INLINE bool is_on_device(const block *memory) {
@@ -75,13 +75,13 @@ typedef struct {
     direction route;
 } operand;
 
-// The way that bytes travel when work on `context` touches a block; NULL is pageable memory.
+// The way that bytes travel when work on `context` touches a block; nullptr is pageable memory.
 direction route_to(const block *memory, CUcontext context, bool writes);
 // The block that holds a range of host or device addresses, which has to be usable by now.
 const block *live_block(const char *user, uint64_t address, size_t size);
 void check_access(const char *user, const block *memory, bool writes);
 void attach_operand(operand *side, uint64_t address, size_t size);
-_Noreturn void misaligned(const operand *side, uint64_t address, size_t alignment);
+[[noreturn]] void misaligned(const operand *side, uint64_t address, size_t alignment);
 
 // The bytes behind a kernel's access, once it is checked and counted.
 GB_INLINE uint8_t *touch(operand *side, uint64_t address, size_t size, size_t alignment) {

@@ -59,7 +59,7 @@ CUresult fake_cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properti
 
 CUresult fake_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER();
-    REQUIRE(pool != NULL);
+    REQUIRE(pool != nullptr);
     if (attribute != CU_MEMPOOL_ATTR_RELEASE_THRESHOLD) {
         violation("pool attribute %d is not modelled", attribute);
     }
@@ -69,7 +69,7 @@ CUresult fake_cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attri
 
 CUresult fake_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER();
-    REQUIRE(pool != NULL);
+    REQUIRE(pool != nullptr);
     const bool used = attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
     if (!used && attribute != CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT) {
         violation("pool attribute %d is not modelled", attribute);
@@ -80,7 +80,7 @@ CUresult fake_cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attri
 
 CUresult fake_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grants, size_t count) {
     ENTER();
-    REQUIRE(pool != NULL);
+    REQUIRE(pool != nullptr);
     for (const CUmemAccessDesc *grant = grants; grant < grants + count; grant++) {
         REQUIRE(is_device_location(grant->location));
         REQUIRE(grant->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
@@ -93,18 +93,16 @@ CUresult fake_cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *grant
 
 CUresult fake_cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     ENTER();
-    REQUIRE(pool != NULL);
+    REQUIRE(pool != nullptr);
     trim(pool, keep);
     return CUDA_SUCCESS;
 }
 
-static void run_allocation(work *self, CUcontext context) {
-    (void)context;
+static void run_allocation(work *self, CUcontext) {
     find_block(((pool_work *)self)->address, 1)->awaits_allocation = false;
 }
 
-static void run_free(work *self, CUcontext context) {
-    (void)context;
+static void run_free(work *self, CUcontext) {
     free_pooled((block *)live_block("cuMemFreeAsync", ((pool_work *)self)->address, 1));
 }
 
@@ -119,7 +117,7 @@ CUresult fake_cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemor
                                       CUstream stream) {
     ENTER();
     TRY(check_running_stream(stream, __func__));
-    REQUIRE(pool != NULL && size > 0);
+    REQUIRE(pool != nullptr && size > 0);
     const size_t idle = pool->reserved - pool->used;
     if (size > idle) {
         TRY(take_bytes(DEVICE_MEMORY, pool->device, size - idle));

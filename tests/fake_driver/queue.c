@@ -16,7 +16,7 @@ queue *create_queue(CUcontext context) {
 
 void append(queue *line, work *item) {
     item->serial = ++latest_serial;
-    item->next = NULL;
+    item->next = nullptr;
     *(line->first ? &line->last->next : &line->first) = item;
     line->last = item;
     line->queried = false;
@@ -27,7 +27,7 @@ milestone end_of_queue(queue *line) {
 }
 
 milestone end_of_context(CUcontext context) {
-    return (milestone){context, NULL, latest_serial};
+    return (milestone){context, nullptr, latest_serial};
 }
 
 static bool has_work_up_to(const queue *line, uint64_t serial) {
@@ -36,9 +36,9 @@ static bool has_work_up_to(const queue *line, uint64_t serial) {
 
 // Of the queues with work for the goal, the one whose next item is the latest before `limit`.
 static queue *latest_unfinished(milestone goal, uint64_t limit) {
-    queue *chosen = NULL;
+    queue *chosen = nullptr;
     for (queue *line = goal.only ? goal.only : newest_queue; line;
-         line = goal.only ? NULL : line->older) {
+         line = goal.only ? nullptr : line->older) {
         if ((!goal.context || line->context == goal.context) && has_work_up_to(line, goal.serial) &&
             line->first->serial < limit &&
             (!chosen || line->first->serial > chosen->first->serial)) {
@@ -78,7 +78,7 @@ bool advance(milestone goal) {
 }
 
 void run_unstalled_work(void) {
-    advance(end_of_context(NULL));
+    advance(end_of_context(nullptr));
 }
 
 CUresult finish(milestone goal) {

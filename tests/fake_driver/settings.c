@@ -7,14 +7,14 @@ driver_settings settings;
 
 static int setting(const char *variable, int fallback) {
     const char *text = getenv(variable); // NOLINT(concurrency-mt-unsafe): read once, at load
-    return text ? (int)strtol(text, NULL, 10) : fallback;
+    return text ? (int)strtol(text, nullptr, 10) : fallback;
 }
 
 // As with the real driver, the list ends at the first entry that is not a device.
 static void choose_devices(const char *list) {
     const int installed = settings.device_count;
     settings.device_count = 0;
-    for (char *end = NULL; settings.device_count < installed; list = end + (*end == ',')) {
+    for (char *end = nullptr; settings.device_count < installed; list = end + (*end == ',')) {
         const long device = strtol(list, &end, 10);
         if (end == list || device < 0 || device >= installed) {
             return;
@@ -23,7 +23,7 @@ static void choose_devices(const char *list) {
     }
 }
 
-__attribute__((constructor)) static void read_settings(void) {
+[[gnu::constructor]] static void read_settings(void) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES"); // NOLINT(concurrency-mt-unsafe)
     const bool hidden = visible && !*visible;
     settings = (driver_settings){

@@ -42,7 +42,7 @@ static void *call_function(void *self) {
     host_work *item = self;
     item->function(item->argument);
     item->returned = true;
-    return NULL;
+    return nullptr;
 }
 
 // The function gets a thread of its own, since it may wait for one that is calling the driver.
@@ -51,7 +51,7 @@ static bool has_function_returned(work *self) {
     if (!item->started) {
         item->started = true;
         pthread_t thread = 0;
-        if (pthread_create(&thread, NULL, call_function, item) != 0) {
+        if (pthread_create(&thread, nullptr, call_function, item) != 0) {
             violation("no thread for a host function");
         }
         pthread_detach(thread);

@@ -4,11 +4,11 @@
 #include "queue.h"
 
 struct CUstream_st {
-    queue *line; // NULL once destroyed
+    queue *line; // nullptr once destroyed
 };
 
 static queue *legacy_queues[MAX_DEVICES];
-static _Thread_local queue *per_thread_queues[MAX_DEVICES];
+static thread_local queue *per_thread_queues[MAX_DEVICES];
 // A handle that was destroyed with work pending goes to the next new stream, where it can be
 // mistaken for the old one. The others stay dead, so that their use is caught.
 static CUstream recycled;
@@ -47,14 +47,14 @@ void enqueue(CUstream stream, work *item) {
     append(destination_for(queue_of(stream)), item);
 }
 
-CUresult fake_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+// Any priority will do: the real driver clamps it.
+CUresult fake_cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int) {
     ENTER();
-    (void)priority; // any will do: the real driver clamps it
     REQUIRE_CONTEXT();
     // Any other stream would wait for whatever a foreign library puts on the legacy stream.
     REQUIRE(flags == CU_STREAM_NON_BLOCKING);
     *stream = recycled ? recycled : zeroed(sizeof **stream);
-    recycled = NULL;
+    recycled = nullptr;
     held_handles++;
     (*stream)->line = create_queue(current_context());
     return CUDA_SUCCESS;
@@ -67,7 +67,7 @@ CUresult fake_cuStreamDestroy(CUstream stream) {
     if (stream->line->first) {
         recycled = stream;
     }
-    stream->line = NULL;
+    stream->line = nullptr;
     held_handles--;
     return CUDA_SUCCESS;
 }
@@ -116,5 +116,5 @@ EXPORT bool fake_has_pending_work(CUstream stream) {
     if (is_default(stream) && !current_context()) {
         violation("a default stream needs a current context");
     }
-    return queue_of(stream)->first != NULL;
+    return queue_of(stream)->first != nullptr;
 }

@@ -134,7 +134,7 @@ void gb_copy_batch(launch *self, uint32_t block_index) {
     const uint64_t address =
         args->entries + (uint64_t)(block_index / args->blocks_per_entry) * args->entry_bytes;
     const size_t bytes = gb_min(args->entry_bytes, sizeof entry);
-    memcpy(&entry, touch(&self->src, address, bytes, _Alignof(gb_batch_entry)), bytes);
+    memcpy(&entry, touch(&self->src, address, bytes, alignof(gb_batch_entry)), bytes);
     const gb_walk *walk = &entry.walk;
     ASSUME(self, walk->src != 0 &&
                      offsetof(gb_batch_entry, axes) + walk->ndim * sizeof *entry.axes <= bytes);

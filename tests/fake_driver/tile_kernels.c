@@ -35,7 +35,7 @@ static void place_tile(tile *self, uint32_t block_index) {
 
 static thread_items locate_items(const launch *kernel, const gb_tile_pass *pass, uint32_t thread) {
     const gb_tile_args *args = &kernel->args.tiles;
-    thread_items own = {0};
+    thread_items own = {};
     for (uint32_t i = 0; i < args->pack; i++) {
         uint32_t rest = thread * args->pack + i;
         for (const gb_tile_axis *axis = pass->axes; axis < pass->axes + pass->ndim; axis++) {

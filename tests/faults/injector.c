@@ -10,10 +10,9 @@
 #include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <sys/mman.h>
 
-#define EXPORT __attribute__((visibility("default")))
+#define EXPORT [[gnu::visibility("default")]]
 
 typedef enum { NOTHING, HOST_MEMORY, THREADS, PYTHON_MEMORY } resource;
 
@@ -40,31 +39,31 @@ static bool fails(resource wanted) {
 // The C library
 
 static void *counted(void *block) {
-    live_blocks += block != NULL;
+    live_blocks += block != nullptr;
     return block;
 }
 
 static void *faulty_malloc(size_t size) {
-    return fails(HOST_MEMORY) ? NULL : counted(malloc(size));
+    return fails(HOST_MEMORY) ? nullptr : counted(malloc(size));
 }
 
 static void *faulty_calloc(size_t count, size_t size) {
-    return fails(HOST_MEMORY) ? NULL : counted(calloc(count, size));
+    return fails(HOST_MEMORY) ? nullptr : counted(calloc(count, size));
 }
 
 static void *faulty_aligned_alloc(size_t alignment, size_t size) {
-    return fails(HOST_MEMORY) ? NULL : counted(aligned_alloc(alignment, size));
+    return fails(HOST_MEMORY) ? nullptr : counted(aligned_alloc(alignment, size));
 }
 
 static char *faulty_strdup(const char *text) {
-    return fails(HOST_MEMORY) ? NULL : counted(strdup(text));
+    return fails(HOST_MEMORY) ? nullptr : counted(strdup(text));
 }
 
 static void *faulty_reallocarray(void *block, size_t count, size_t size) {
     if (!block) {
-        return fails(HOST_MEMORY) ? NULL : counted(reallocarray(NULL, count, size));
+        return fails(HOST_MEMORY) ? nullptr : counted(reallocarray(nullptr, count, size));
     }
-    return fails(HOST_MEMORY) ? NULL : reallocarray(block, count, size);
+    return fails(HOST_MEMORY) ? nullptr : reallocarray(block, count, size);
 }
 
 static void *faulty_realloc(void *block, size_t size) {
@@ -72,7 +71,7 @@ static void *faulty_realloc(void *block, size_t size) {
 }
 
 static void faulty_free(void *block) {
-    live_blocks -= block != NULL;
+    live_blocks -= block != nullptr;
     free(block);
 }
 
@@ -120,7 +119,7 @@ static void *replacement_for(const char *name) {
             return replacements[i].function;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 // Python's objects
@@ -143,17 +142,17 @@ static bool python_fails(void) {
 
 static void *python_malloc(void *context, size_t size) {
     const PyMemAllocatorEx *real = context;
-    return python_fails() ? NULL : real->malloc(real->ctx, size);
+    return python_fails() ? nullptr : real->malloc(real->ctx, size);
 }
 
 static void *python_calloc(void *context, size_t count, size_t size) {
     const PyMemAllocatorEx *real = context;
-    return python_fails() ? NULL : real->calloc(real->ctx, count, size);
+    return python_fails() ? nullptr : real->calloc(real->ctx, count, size);
 }
 
 static void *python_realloc(void *context, void *block, size_t size) {
     const PyMemAllocatorEx *real = context;
-    return python_fails() ? NULL : real->realloc(real->ctx, block, size);
+    return python_fails() ? nullptr : real->realloc(real->ctx, block, size);
 }
 
 static void python_free(void *context, void *block) {

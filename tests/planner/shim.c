@@ -19,7 +19,7 @@ static const gb_device gpus[] = {
 };
 // In the order of Place, in __init__.py.
 static const gb_place places[] = {
-    {GB_PAGEABLE, NULL},
+    {GB_PAGEABLE, nullptr},
     {GB_PAGE_LOCKED, &gpus[0]},
     {GB_ON_GPU, &gpus[0]},
     {GB_ON_GPU, &gpus[1]},
