@@ -104,6 +104,14 @@ def test_a_long_span_is_seen_behind_short_ones(long_side, reads_first):
     check_copy_many([read, *short, write] if reads_first else [write, *short, read])
 
 
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_copies_that_are_too_many_to_compare_keep_their_order(reads_first):
+    grid, lines = Twin.random((9, 600), "i4", "device"), Twin.random((600, 9), "i4", "device")
+    writes = [(grid[:, column], lines[column]) for column in range(599)]
+    read = (lines[599], grid[:, 598])
+    check_copy_many([read, *writes] if reads_first else [*writes, read])
+
+
 @pytest.mark.backends("fake")
 def test_a_few_long_spans_do_not_split_a_batch():
     grid, rows = gb.empty((2000, 24), "i4"), gb.empty((2000, 24), "i4")

@@ -4,6 +4,8 @@
 
 #include <stdlib.h>
 
+enum { STEPS_PER_COMPARISON = 32 }; // what it takes to set up a search
+
 typedef struct {
     gb_range range;
     const gb_loop *loop;
@@ -11,7 +13,7 @@ typedef struct {
 
 typedef struct {
     span *sorted[2]; // by gb_side, and each by its start
-    int64_t count, comparisons;
+    int64_t count, steps;
 } search;
 
 static int compare_starts(const void *a, const void *b) {
@@ -42,7 +44,8 @@ static bool are_apart(search *self, gb_side side, gb_side later) {
             first++;
         }
         for (const span *b = first; b < end && gb_ranges_meet(a->range, b->range); b++) {
-            if (--self->comparisons < 0 || gb_sides_overlap(a->loop, side, b->loop, later)) {
+            if ((self->steps -= STEPS_PER_COMPARISON) < 0 ||
+                gb_sides_overlap_within(a->loop, side, b->loop, later, &self->steps)) {
                 return false;
             }
         }
@@ -57,7 +60,7 @@ gb_status gb_batch_is_independent(const gb_batch *batch, int64_t comparisons,
     if (!spans) {
         return GB_FAIL_NO_HOST_MEMORY();
     }
-    search self = {{spans, spans + count}, count, comparisons};
+    search self = {{spans, spans + count}, count, comparisons * STEPS_PER_COMPARISON};
     list_spans(batch, GB_DST, self.sorted[GB_DST]);
     *out_independent = are_apart(&self, GB_DST, GB_DST);
     // Across the link, nothing that is read can also be written.

@@ -4,5 +4,6 @@
 #include "core/batch.h"
 
 // Whether no copy writes what another touches. Copies that interleave, such as the columns of one
-// matrix, have to be compared pair by pair. After `comparisons` of those, the answer is no.
+// matrix, have to be compared pair by pair. After the time of `comparisons` simple ones,
+// the answer is no.
 gb_status gb_batch_is_independent(const gb_batch *, int64_t comparisons, bool *out_independent);

@@ -67,6 +67,11 @@ static void add_side(sum *total, const gb_loop *loop, gb_side side) {
 }
 
 bool gb_sides_overlap(const gb_loop *a, gb_side a_side, const gb_loop *b, gb_side b_side) {
+    return gb_sides_overlap_within(a, a_side, b, b_side, &(int64_t){SEARCH_BUDGET});
+}
+
+bool gb_sides_overlap_within(const gb_loop *a, gb_side a_side, const gb_loop *b, gb_side b_side,
+                             int64_t *steps) {
     const gb_range a_span = gb_loop_span(a, a_side);
     const gb_range b_span = gb_loop_span(b, b_side);
     if (!gb_ranges_meet(a_span, b_span)) {
@@ -76,12 +81,14 @@ bool gb_sides_overlap(const gb_loop *a, gb_side a_side, const gb_loop *b, gb_sid
     // the distance between those bytes.
     sum total;
     total.count = 0;
-    total.budget = SEARCH_BUDGET;
+    total.budget = *steps;
     add_side(&total, a, a_side);
     add_side(&total, b, b_side);
     const int64_t distance = (int64_t)(b_span.start + b_span.size - 1 - a_span.start);
     const int64_t within_items = gb_loop_itemsize(a, a_side) + gb_loop_itemsize(b, b_side) - 2;
-    return can_hit(&total, total.count, distance - within_items, distance);
+    const bool overlap = can_hit(&total, total.count, distance - within_items, distance);
+    *steps = total.budget;
+    return overlap;
 }
 
 bool gb_dst_overlaps_itself(const gb_loop *loop) {
