@@ -1,5 +1,6 @@
 """Mirror: each side shows the latest values, at the cost of no more copies than that needs."""
 
+import copy
 import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -113,6 +114,16 @@ def test_a_loaded_mirror_has_its_values_on_the_host(mirror, values):
     fake_driver.reset_counters()
     assert_identical(read(pickle.loads(stored), "host"), values)
     assert fake_driver.moved_bytes("upload") == fake_driver.moved_bytes("download") == 0
+
+
+@pytest.mark.backends("fake")
+@each_side
+def test_a_deep_copy_stays_on_the_side_that_was_written(mirror, values, side):
+    write(mirror, side, values)
+    fake_driver.reset_counters()
+    with block(copy.deepcopy(mirror), side, "r") as lent:
+        assert fake_driver.moved_bytes("upload") == fake_driver.moved_bytes("download") == 0
+        assert_identical(lent, values)
 
 
 @each_side
