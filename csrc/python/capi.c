@@ -30,7 +30,7 @@ static PyObject *allocate(int ndim, const int64_t *shape, const char *dtype,
                           const gpubuf_placement *placement) {
     if (ndim < 0 || (ndim > 0 && !shape)) {
         return PyErr_Format(PyExc_ValueError, "a shape cannot %s %d axes",
-                            ndim < 0 ? "have" : "be nullptr with", ndim);
+                            ndim < 0 ? "have" : "be NULL with", ndim);
     }
     if (gb_check_ndim(ndim) < 0) {
         return nullptr;
