@@ -1,10 +1,20 @@
 """Every pair of number types converts to NumPy's values, bit for bit, on every route."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
-from support import BFLOAT16, DIRECTIONS, NUMBERS, assert_identical, get, put, random_array
+from support import (
+    BFLOAT16,
+    DIRECTIONS,
+    NUMBERS,
+    assert_identical,
+    get,
+    put,
+    random_array,
+    tileable,
+)
 
 import gpubuf as gb
 
@@ -141,6 +151,22 @@ def check_conversion(src_dtype, dst_dtype, routes):
 def test_every_pair_on_every_route(backend, src_dtype, dst_dtype):
     # Without a GPU, all four directions are the host loops.
     check_conversion(src_dtype, dst_dtype, ["host"] if backend == "cpu" else DIRECTIONS)
+
+
+@pytest.mark.backends("fake", "gpu")
+@pytest.mark.parametrize(
+    ("src_dtype", "dst_dtype"), list(itertools.permutations(NUMBERS, 2)), ids=str
+)
+def test_every_pair_in_the_transposing_kernel(src_dtype, dst_dtype):
+    """It has to agree with the host, which the test above holds to NumPy."""
+    values = samples(src_dtype)
+    shape, axes = tileable(values.shape, (1, 0))
+    src = gb.from_numpy(np.broadcast_to(values, shape)).transpose(axes)
+    dst = gb.empty(src.shape, dst_dtype)
+    assert "transposing" in gb.explain(dst, src)
+    gb.copy(dst, src, casting="unsafe")
+    for plane in (0, -1):
+        assert_identical(with_one_nan(get(dst[plane])).T, convert(values, dst_dtype, "host"))
 
 
 @pytest.mark.parametrize("route", DIRECTIONS)

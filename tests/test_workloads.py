@@ -25,6 +25,10 @@ WORKLOADS = {
     **{f"transpose {word}": ((512, 384), word, permuted(), word) for word in WORDS},
     **{f"odd transpose {word}": ((331, 521), word, permuted(), word) for word in WORDS},
     "large transpose": ((1500, 1100), "u4", permuted(), "u4"),
+    # Even a chunk of these has enough items for a transposing kernel.
+    "large odd transpose of bytes": ((2051, 3001), "u1", permuted(), "u1"),
+    "large transpose of halves": ((3072, 2048), "u2", permuted(), "u2"),
+    "1080p bytes to CHW floats": ((1080, 1920, 3), "u1", permuted(2, 0, 1), "f4"),
     "batched transpose": ((5, 130, 260), "u2", permuted(0, 2, 1), "u2"),
     "reversed axes": ((33, 65, 70), "u4", permuted(), "u4"),
     "quarter turn": ((360, 640, 3), "u1", lambda image: image[::-1].transpose(1, 0, 2), "u1"),
