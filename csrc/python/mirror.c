@@ -148,9 +148,9 @@ static PyObject *latest(pair *self, PyObject *) {
     return Py_NewRef((PyObject *)self->sides[self->sides[HOST].stale ? DEVICE : HOST].buffer);
 }
 
-static PyObject *outdate_device(pair *self, PyObject *) {
-    self->sides[HOST].stale = false;
-    self->sides[DEVICE].stale = true;
+static PyObject *mark_latest(pair *self, PyObject *buffer) {
+    self->sides[DEVICE].stale = buffer != (PyObject *)self->sides[DEVICE].buffer;
+    self->sides[HOST].stale = !self->sides[DEVICE].stale;
     return Py_NewRef(Py_None);
 }
 
@@ -187,8 +187,8 @@ int gb_py_add_mirror_types(PyObject *module) {
          "device($self, mode, /)\n--\n\nSee Mirror.device."},
         {"latest", GB_METHOD(latest), METH_NOARGS,
          "latest($self, /)\n--\n\nThe Buffer of a side that is not stale."},
-        {"outdate_device", GB_METHOD(outdate_device), METH_NOARGS,
-         "outdate_device($self, /)\n--\n\nSay that the host side was written outside a block."},
+        {"mark_latest", GB_METHOD(mark_latest), METH_O,
+         "mark_latest($self, buffer, /)\n--\n\nSay that a side's Buffer was written in no block."},
         {},
     };
     static PyType_Slot block_slots[] = {

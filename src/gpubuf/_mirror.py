@@ -67,12 +67,10 @@ class Mirror(PickledByValue):
         return f"<gpubuf.Mirror of {self._device!r}>"
 
     def _restore(self, values: NDArray[Any] | Buffer) -> None:
-        if isinstance(values, Buffer) and values.kind == "device":
-            with self._sides.device("rw") as buffer:
-                copy(buffer, values)
-        else:
-            copy(self._host, values)  # A block would expose it, and then wait for the whole GPU.
-            self._sides.outdate_device()
+        on_device = isinstance(values, Buffer) and values.kind == "device"
+        side = self._device if on_device else self._host
+        copy(side, values)  # A host block would expose it, and then wait for the whole GPU.
+        self._sides.mark_latest(side)
 
     def _take_apart(self) -> tuple[partial[Mirror], Buffer]:
         blank = partial(Mirror, self.shape, self.dtype, **placement_of(self._device))
