@@ -161,12 +161,14 @@ def test_every_pair_in_the_transposing_kernel(src_dtype, dst_dtype):
     """It has to agree with the host, which the test above holds to NumPy."""
     values = samples(src_dtype)
     shape, axes = tileable(values.shape, (1, 0))
-    src = gb.from_numpy(np.broadcast_to(values, shape)).transpose(axes)
-    dst = gb.empty(src.shape, dst_dtype)
-    assert "transposing" in gb.explain(dst, src)
-    gb.copy(dst, src, casting="unsafe")
-    for plane in (0, -1):
-        assert_identical(with_one_nan(get(dst[plane])).T, convert(values, dst_dtype, "host"))
+    expected = convert(values, dst_dtype, "host")
+    for sent in [values, byte_swapped(values)] if src_dtype.itemsize > 1 else [values]:
+        src = put(np.broadcast_to(sent, shape), "device").transpose(axes)
+        dst = gb.empty(src.shape, dst_dtype)
+        assert "transposing" in gb.explain(dst, src)
+        gb.copy(dst, src, casting="unsafe")
+        for plane in (0, -1):
+            assert_identical(with_one_nan(get(dst[plane])).T, expected, f"from {sent.dtype}")
 
 
 @pytest.mark.parametrize("route", DIRECTIONS)
