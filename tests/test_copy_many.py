@@ -112,6 +112,12 @@ def test_copies_that_are_too_many_to_compare_keep_their_order(reads_first):
     check_copy_many([read, *writes] if reads_first else [*writes, read])
 
 
+@pytest.mark.parametrize("threads", [4], indirect=True)
+def test_the_workers_get_no_host_copies_that_are_too_many_to_compare(threads):
+    grid = Twin.random((4001, 600), "i4", "numpy")
+    check_copy_many([(grid[:, column + 1], grid[:, column]) for column in range(599)])
+
+
 @pytest.mark.backends("fake")
 def test_a_few_long_spans_do_not_split_a_batch():
     grid, rows = gb.empty((2000, 24), "i4"), gb.empty((2000, 24), "i4")

@@ -260,6 +260,21 @@ def test_overlap_of_two_sides_equals_brute_force():
     assert answers == {False, True}
 
 
+def test_a_search_that_runs_out_of_steps_assumes_overlap():
+    rng = random.Random(0)
+    plenty, cut_short = 1 << 20, 0
+    for _ in range(5000):
+        shape = random_shape(rng, 64)
+        loop = Loop.create(*(random_tangle(rng, "u1", shape) for _ in range(2)))
+        overlap, left = loop.search_overlap(plenty)
+        needed = plenty - left
+        assert loop.search_overlap(needed) == (overlap, 0)
+        if needed > 0 and not overlap:
+            assert loop.search_overlap(needed // 2) == (True, -1)
+            cut_short += 1
+    assert cut_short > 100
+
+
 def test_overlap_of_dst_with_itself_equals_brute_force():
     rng = random.Random(0)
     answers = set()

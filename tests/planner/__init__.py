@@ -41,6 +41,7 @@ def library():
     assert c_int64.in_dll(loaded, "shim_loop_bytes").value == ctypes.sizeof(Loop)
     loaded.shim_number_name.restype = c_char_p
     loaded.gb_sides_overlap.restype = c_bool
+    loaded.gb_sides_overlap_within.restype = c_bool
     loaded.gb_dst_overlaps_itself.restype = c_bool
     loaded.gb_is_plain_device_copy.restype = c_bool
     return loaded
@@ -132,6 +133,12 @@ class Loop(Structure):
 
     def sides_overlap(self):
         return library().gb_sides_overlap(byref(self), DST, byref(self), SRC)
+
+    def search_overlap(self, steps):
+        """The answer within so many steps, and how many are left."""
+        left = c_int64(steps)
+        overlap = library().gb_sides_overlap_within(byref(self), DST, byref(self), SRC, byref(left))
+        return overlap, left.value
 
     def dst_overlaps_itself(self):
         return library().gb_dst_overlaps_itself(byref(self))
