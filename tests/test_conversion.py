@@ -171,6 +171,19 @@ def test_every_pair_in_the_transposing_kernel(src_dtype, dst_dtype):
             assert_identical(with_one_nan(get(dst[plane])).T, expected, f"from {sent.dtype}")
 
 
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("src_dtype", "dst_dtype"), [("u1", "f4"), ("i8", "i1"), ("c8", "c16")])
+@pytest.mark.parametrize("length", [7, 8, 1023, 1024, 1100])
+def test_rows_are_converted_whole_from_any_address(src_dtype, dst_dtype, length):
+    src = (np.arange(3 * length) % 100 + 1).astype(src_dtype).reshape(3, length)
+    for start in range(65):
+        raw = np.zeros(start + 3 * (length + 5) * np.dtype(dst_dtype).itemsize, "u1")
+        dst = raw[start:].view(dst_dtype).reshape(3, -1)
+        gb.copy(dst[:, :length], src)
+        assert_identical(dst, np.pad(src.astype(dst_dtype), [(0, 0), (0, 5)]))
+        assert not raw[:start].any()
+
+
 @pytest.mark.parametrize("route", DIRECTIONS)
 @pytest.mark.parametrize("dtype", ["u1", "i4", "f4"])
 def test_any_nonzero_byte_is_true(route, dtype):

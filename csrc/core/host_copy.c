@@ -10,7 +10,10 @@ enum {
     SHORT_BLOCK_BYTES = 1024,
     LOOKAHEAD_BYTES = 4096,
     MIN_BLOCK_ITEMS = 64,
-    SHORT_LINE = 16,
+    // In items. Below these, starting a line or a plane takes longer than moving it.
+    SHORT_LINE = 8,
+    SMALL_PLANE = 32,
+    MIN_ALIGNED_LINE = 1024,
     MIN_STREAMED_BYTES = 512,
     LONG_RUN_BYTES = 2048, // loses little to the partial cache lines at its ends
     BOUNCE_BYTES = 8192,
@@ -64,7 +67,8 @@ static void move_block(const mover *how, const gb_lines *lines) {
     char *result = gathered;
     if (!same_number) {
         result = dense_dst && how->store == GB_IN_OWN_CACHE ? lines->dst : converted;
-        functions->convert(result, how->to.number, items, how->from.number, count);
+        functions->convert(&(gb_lines){.dst = result, .src = items, .count = count, .rows = 1},
+                           how->to.number, how->from.number);
     }
     if (how->to.swapped) {
         functions->swap(result, how->to.number, count);
@@ -139,13 +143,47 @@ static bool moves_runs(const mover *how) {
     return !how->converts && how->dst_size >= MIN_STREAMED_BYTES;
 }
 
+// Stores that straddle cache lines are slow, so a long line is cut where dst is aligned.
+static void convert_dense(const mover *how, gb_lines lines) {
+    if (lines.count >= MIN_ALIGNED_LINE) {
+        const int64_t count = (int64_t)(-(uintptr_t)lines.dst % GB_CACHE_LINE) / how->dst_size;
+        const gb_lines head = columns_of(lines, 0, count);
+        how->functions->convert(&head, how->to.number, how->from.number);
+        lines = columns_of(lines, count, lines.count);
+    }
+    how->functions->convert(&lines, how->to.number, how->from.number);
+}
+
+// Converts the lines in one pass and returns true, unless they are better off in blocks.
+static bool convert_directly(const mover *how, const gb_lines *lines) {
+    if (how->to.swapped || how->from.swapped) {
+        return false;
+    }
+    const bool dense_dst = lines->dst_stride == how->dst_size;
+    if (dense_dst && lines->src_stride == how->src_size && lines->count >= SHORT_LINE) {
+        convert_dense(how, *lines);
+        return true;
+    }
+    const bool gathers_in_vectors = dense_dst && lines->count >= MIN_BLOCK_ITEMS &&
+                                    how->src_size <= 4 &&
+                                    gb_abs(lines->src_stride) <= GB_MAX_VECTOR_STEP * how->src_size;
+    if (gathers_in_vectors || !gb_converts_strided(how->to.number, how->from.number)) {
+        return false;
+    }
+    how->functions->convert_strided(lines, how->to.number, how->from.number);
+    return true;
+}
+
 static void move_lines(const mover *how, const gb_lines *lines) {
     const bool in_runs = moves_runs(how);
     const bool is_short = lines->count * how->dst_size < MIN_STREAMED_BYTES;
-    const bool streams =
-        how->store != GB_IN_OWN_CACHE && lines->dst_stride == how->dst_size && !is_short;
-    if (!in_runs && !how->converts && !streams) {
+    const bool streams = how->store != GB_IN_OWN_CACHE &&
+                         (in_runs || (lines->dst_stride == how->dst_size && !is_short));
+    if (!streams && !how->converts) {
         how->functions->move(lines, how->dst_size);
+        return;
+    }
+    if (!streams && convert_directly(how, lines)) {
         return;
     }
     const int64_t rows = is_short ? gb_max(how->block / lines->count, 1) : 1;
@@ -163,14 +201,17 @@ static void move_lines(const mover *how, const gb_lines *lines) {
 
 // Lines run along `x`. Where neighbours along `y` share cache lines, the lines are kept short, so
 // that those are used up while they are still cached.
-static void move_plane(const mover *how, const uintptr_t address[2], const gb_axis *x,
-                       const gb_axis *y) {
+static int64_t longest_line(const gb_axis *x, const gb_axis *y) {
     const int64_t x_src = gb_abs(x->stride[GB_SRC]);
     const int64_t y_src = gb_abs(y->stride[GB_SRC]);
     const bool interleaved =
         y->extent > 1 && (y->stride[GB_DST] < x->stride[GB_DST] || (y_src > 0 && y_src < x_src));
     const int64_t step = gb_max(gb_max(x->stride[GB_DST], x_src), 1);
-    const int64_t block = interleaved ? gb_max(MIN_BLOCK_ITEMS, BLOCK_BYTES / step) : x->extent;
+    return interleaved ? gb_max(MIN_BLOCK_ITEMS, BLOCK_BYTES / step) : x->extent;
+}
+
+static void move_plane(const mover *how, const uintptr_t address[2], const gb_axis *x,
+                       const gb_axis *y, int64_t block) {
     const gb_lines plane = {(char *)address[GB_DST],
                             x->stride[GB_DST],
                             y->stride[GB_DST],
@@ -201,12 +242,15 @@ static void choose_plane(gb_axis *axes, int ndim) {
             exchange(&axes[1], &axes[i]);
         }
     }
-    // Each line costs as much as a dozen items. What a thread moves at once fits its cache, so any
-    // order will do.
-    for (int i = 1; i < ndim && axes[0].extent < SHORT_LINE; i++) {
-        if (axes[i].extent > axes[0].extent) {
-            exchange(&axes[0], &axes[i]);
+    // What a thread moves at once fits its cache, so short axes can give way to longer ones.
+    for (int i = 2; i < ndim && axes[0].extent * axes[1].extent < SMALL_PLANE; i++) {
+        gb_axis *shorter = &axes[axes[1].extent <= axes[0].extent];
+        if (axes[i].extent > shorter->extent) {
+            exchange(shorter, &axes[i]);
         }
+    }
+    if (axes[0].extent < SHORT_LINE && axes[1].extent > 2 * axes[0].extent) {
+        exchange(&axes[0], &axes[1]);
     }
 }
 
@@ -265,11 +309,12 @@ void gb_host_move(const gb_loop *loop, gb_store store) {
         return;
     }
 
+    const int64_t line = longest_line(&axes[0], &axes[1]);
     uintptr_t address[2] = {loop->address[GB_DST], loop->address[GB_SRC]};
     int64_t position[GB_LOOP_AXES];
     memset(position, 0, ndim * sizeof *position);
     for (int axis = 0; axis < ndim || axis == 0;) {
-        move_plane(&how, address, &axes[0], &axes[1]);
+        move_plane(&how, address, &axes[0], &axes[1], line);
         for (axis = 2; axis < ndim; axis++) {
             const bool wraps = ++position[axis] == axes[axis].extent;
             const int64_t steps = wraps ? 1 - axes[axis].extent : 1;
@@ -310,6 +355,9 @@ gb_status gb_host_copy(const gb_loop *loop) {
     }
     shared_copy copy = {.loop = loop,
                         .store = bytes >= GB_STREAM_RESULTS_FROM ? GB_IN_MEMORY : GB_IN_OWN_CACHE};
-    gb_tiling_create(loop, GB_SRC, gb_piece_bytes(bytes) / itemsize, false, &copy.pieces);
+    // Fewer threads need fewer pieces to finish together.
+    const int64_t piece_bytes =
+        gb_piece_bytes(bytes / gb_min(gb_thread_count(), GB_MAX_THREADS) * GB_MAX_THREADS);
+    gb_tiling_create(loop, GB_SRC, piece_bytes / itemsize, false, &copy.pieces);
     return gb_parallel_for(copy.pieces.count, helpers, move_piece, &copy);
 }

@@ -52,7 +52,7 @@ GB_INLINE void move_at_any_strides(gb_lines lines, int64_t size) {
 // Fills, reversals, and the gathers that take one channel of an image or every second cell.
 GB_INLINE void move_words(const gb_lines *lines, int64_t size) {
     if (!gather(lines, size, 0) && !gather(lines, size, -1) && !gather(lines, size, 2) &&
-        !gather(lines, size, 3) && !gather(lines, size, 4)) {
+        !gather(lines, size, 3) && !gather(lines, size, GB_MAX_VECTOR_STEP)) {
         move_at_any_strides(*lines, size);
     }
 }
@@ -121,23 +121,56 @@ GB_INLINE void store_word(char *to, int size, uint64_t bits) {
     BY_WIDTH(size, STORE);
 }
 
-GB_INLINE void convert_items(char *restrict dst, int to, const char *restrict src, int from,
-                             int64_t count) {
+GB_INLINE void convert_number(char *restrict dst, int to, const char *restrict src, int from) {
     const int dst_size = gb_number_size(to);
     const int src_size = gb_number_size(from);
-    for (int64_t i = 0; i < count; i++, dst += dst_size, src += src_size) {
-        const gb_bits item = {load_word(src, src_size), src_size > 8 ? load_word(src + 8, 8) : 0};
-        const gb_bits result = gb_encode(to, gb_decode(from, item));
-        store_word(dst, dst_size, result.low);
-        if (dst_size > 8) {
-            store_word(dst + 8, 8, result.high);
+    const gb_bits item = {load_word(src, src_size), src_size > 8 ? load_word(src + 8, 8) : 0};
+    const gb_bits result = gb_encode(to, gb_decode(from, item));
+    store_word(dst, dst_size, result.low);
+    if (dst_size > 8) {
+        store_word(dst + 8, 8, result.high);
+    }
+}
+
+GB_INLINE int part_of(int complex_number) {
+    return complex_number == GB_COMPLEX64 ? GB_FLOAT32 : GB_FLOAT64;
+}
+
+GB_INLINE void convert_item(char *dst, int to, const char *src, int from) {
+    if (to < GB_COMPLEX64 || from < GB_COMPLEX64) {
+        convert_number(dst, to, src, from);
+        return;
+    }
+    // Only as two floats does it vectorise.
+    convert_number(dst, part_of(to), src, part_of(from));
+    convert_number(dst + gb_number_size(part_of(to)), part_of(to),
+                   src + gb_number_size(part_of(from)), part_of(from));
+}
+
+GB_INLINE void convert_rows(gb_lines lines, int to, int from, bool dense) {
+    if (to == from || (!dense && !gb_converts_strided(to, from))) {
+        return; // never asked for, so it needs no code
+    }
+    for (int64_t row = 0; row < lines.rows; row++) {
+        char *restrict dst = lines.dst + row * lines.dst_pitch;
+        const char *restrict src = lines.src + row * lines.src_pitch;
+        if (dense) {
+            for (int64_t i = 0; i < lines.count; i++) {
+                convert_item(dst + i * gb_number_size(to), to, src + i * gb_number_size(from),
+                             from);
+            }
+        } else {
+#pragma GCC unroll 4
+            for (int64_t i = 0; i < lines.count; i++) {
+                convert_item(dst + i * lines.dst_stride, to, src + i * lines.src_stride, from);
+            }
         }
     }
 }
 
-GB_INLINE void convert_from(char *dst, int to, const char *src, int from, int64_t count) {
+GB_INLINE void convert_from(const gb_lines *lines, int to, int from, bool dense) {
 #define CONVERT_TO(number) \
-    case number: convert_items(dst, number, src, from, count); break;
+    case number: convert_rows(*lines, number, from, dense); break;
     switch (to) {
         GB_NUMBERS(CONVERT_TO)
     default: break;
@@ -170,27 +203,35 @@ GB_INLINE void store_lines(char *dst, const char *src, int64_t bytes, int64_t lo
 }
 
 // One function for each source type keeps the compiler's work in proportion.
-#define DEFINE_CONVERT(set, from)                                                       \
-    TARGET_##set static void convert_##from##_##set(char *dst, int to, const char *src, \
-                                                    int64_t count) {                    \
-        convert_from(dst, to, src, from, count);                                        \
+#define DEFINE_CONVERT(set, from)                                                    \
+    TARGET_##set static void convert_##from##_##set(const gb_lines *lines, int to) { \
+        convert_from(lines, to, from, DENSE_##set);                                  \
     }
 #define CONVERT_ENTRY(set, from) convert_##from##_##set,
-#define DEFINE_LINE_FUNCTIONS(set)                                                           \
-    GB_NUMBERS_WITH(DEFINE_CONVERT, set)                                                     \
-    static void convert_##set(char *dst, int to, const char *src, int from, int64_t count) { \
-        static void (*const by_source[])(char *, int, const char *,                          \
-                                         int64_t) = {GB_NUMBERS_WITH(CONVERT_ENTRY, set)};   \
-        by_source[from](dst, to, src, count);                                                \
-    }                                                                                        \
-    TARGET_##set static void move_##set(const gb_lines *lines, int64_t size) {               \
-        move(lines, size);                                                                   \
-    }                                                                                        \
-    TARGET_##set static void swap_##set(char *items, int number, int64_t count) {            \
-        swap(items, number, count);                                                          \
-    }                                                                                        \
-    static const gb_line_functions set = {move_##set, store_##set, convert_##set, swap_##set};
+#define DEFINE_CONVERSIONS(set)                                                        \
+    GB_NUMBERS_WITH(DEFINE_CONVERT, set)                                               \
+    static void convert_##set(const gb_lines *lines, int to, int from) {               \
+        static void (*const by_source[])(const gb_lines *,                             \
+                                         int) = {GB_NUMBERS_WITH(CONVERT_ENTRY, set)}; \
+        by_source[from](lines, to);                                                    \
+    }
+#define DEFINE_LINE_FUNCTIONS(set)                                                                 \
+    DEFINE_CONVERSIONS(set)                                                                        \
+    TARGET_##set static void move_##set(const gb_lines *lines, int64_t size) {                     \
+        move(lines, size);                                                                         \
+    }                                                                                              \
+    TARGET_##set static void swap_##set(char *items, int number, int64_t count) {                  \
+        swap(items, number, count);                                                                \
+    }                                                                                              \
+    static const gb_line_functions set = {move_##set, store_##set, convert_##set, convert_strided, \
+                                          swap_##set};
 
+// These take an item at a time, so every instruction set shares them.
+#define TARGET_strided
+#define DENSE_strided false
+DEFINE_CONVERSIONS(strided)
+
+#define DENSE_portable true
 #define TARGET_portable
 static void store_portable(char *dst, const char *src, int64_t bytes, int64_t, gb_store) {
     memcpy(dst, src, bytes);
@@ -202,6 +243,7 @@ static const gb_line_functions *chosen = &portable;
 #ifdef __x86_64__
 static bool can_demote;
 
+#define DENSE_avx2 true
 #define TARGET_avx2 [[gnu::target("avx2,cldemote")]]
 TARGET_avx2 static inline void stream_line(char *dst, const char *src) {
     const __m256i low = _mm256_loadu_si256((const void *)src);

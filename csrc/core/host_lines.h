@@ -28,13 +28,23 @@ typedef enum {
     GB_IN_SHARED_CACHE,
 } gb_store;
 
+// `move` gathers with vectors if it takes at least one item in so many.
+constexpr int GB_MAX_VECTOR_STEP = 4;
+
+// The 16-bit floats take so many instructions that it pays to gather them for vectors.
+GB_INLINE bool gb_converts_strided(int to, int from) {
+    return to != GB_FLOAT16 && to != GB_BFLOAT16 && from != GB_FLOAT16 && from != GB_BFLOAT16;
+}
+
 typedef struct {
     void (*move)(const gb_lines *, int64_t itemsize);
     // A memcpy that, on the way, asks for what lies `lookahead` bytes after its source.
     void (*store)(char *dst, const char *src, int64_t bytes, int64_t lookahead, gb_store);
-    // These two take dense items.
-    void (*convert)(char *dst, int to, const char *src, int from, int64_t count);
-    void (*swap)(char *items, int number, int64_t count);
+    // Between two different numbers, in native byte order. The first takes dense lines, and the
+    // second the pairs that gb_converts_strided allows.
+    void (*convert)(const gb_lines *, int to, int from);
+    void (*convert_strided)(const gb_lines *, int to, int from);
+    void (*swap)(char *dense_items, int number, int64_t count);
 } gb_line_functions;
 
 // The fastest set that this processor runs.
