@@ -34,6 +34,7 @@ typedef struct {
     batch_part *parts;
     batch_chunk *chunks;
     int64_t part_count, chunk_count, parts_capacity, chunks_capacity;
+    int64_t data_bytes; // in all
     int64_t chunk_bytes, slot_bytes, entry_bytes, pieces;
 } batch_run;
 
@@ -169,17 +170,18 @@ static gb_status add_parts_of(batch_run *run, int64_t copy) {
     return GB_OK;
 }
 
-static gb_status group_into_chunks(batch_run *run, int64_t *out_bytes) {
+static gb_status group_into_chunks(batch_run *run) {
     const gb_batch *batch = run->batch;
     int64_t axes = 0;
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
         const gb_loop *loop = &gb_copy_list_at(batch->copies, copy)->loop;
-        *out_bytes += data_bytes(run, loop);
+        run->data_bytes += data_bytes(run, loop);
         // When the host converts, the GPU moves bytes, which takes one more axis.
         axes = gb_max(axes, loop->ndim + gb_loop_converts(loop));
     }
     run->entry_bytes = gb_batch_entry_bytes(gb_min(axes, GB_KERNEL_AXES));
-    run->chunk_bytes = gb_chunk_bytes(*out_bytes + table_bytes(run, batch->end - batch->begin));
+    run->chunk_bytes =
+        gb_chunk_bytes(run->data_bytes + table_bytes(run, batch->end - batch->begin));
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
         GB_TRY(add_parts_of(run, copy));
     }
@@ -227,13 +229,15 @@ static gb_status transfer(gb_stream stream, bool upload, uintptr_t pinned, uintp
                                       });
 }
 
-static void write_table(const batch_run *run, const gb_chunk *slots, gb_launch *out) {
+// The kernel finds the slot at `staging`.
+static void write_table(const batch_run *run, const gb_chunk *slots, uintptr_t staging,
+                        gb_launch *out) {
     const batch_chunk *chunk = &run->chunks[slots->index];
     char *table = (char *)(slots->pinned + table_offset(chunk));
     int64_t units = 0;
     for (int64_t part = 0; part < chunk->parts; part++) {
         gb_loop loop;
-        staged_part(run, chunk->first_part + part, run->host, slots->device, &loop);
+        staged_part(run, chunk->first_part + part, run->host, staging, &loop);
         gb_batch_entry entry;
         gb_batch_entry_for(&loop, &entry);
         memcpy(table + table_bytes(run, part), &entry, gb_batch_entry_bytes(entry.walk.ndim));
@@ -244,8 +248,8 @@ static void write_table(const batch_run *run, const gb_chunk *slots, gb_launch *
     out->kernel = gb_copy_batch_id;
     out->blocks = (uint32_t)(chunk->parts * blocks_per_part);
     out->shared_bytes = 0;
-    out->args.batch = (gb_batch_args){slots->device + table_offset(chunk),
-                                      (uint32_t)run->entry_bytes, (uint32_t)blocks_per_part};
+    out->args.batch = (gb_batch_args){staging + table_offset(chunk), (uint32_t)run->entry_bytes,
+                                      (uint32_t)blocks_per_part};
 }
 
 static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_stream stream) {
@@ -255,8 +259,12 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_st
     if (chunk->run_start) {
         return transfer(stream, upload, slots->pinned, chunk->run_start, chunk->data_bytes);
     }
+    const bool crosses_itself = slots->mapped && gb_kernel_downloads(run->host, run->data_bytes);
     gb_launch launch;
-    write_table(run, slots, &launch);
+    write_table(run, slots, crosses_itself ? slots->mapped : slots->device, &launch);
+    if (crosses_itself) {
+        return gb_stream_launch(run->batch->device, stream, &launch);
+    }
     const int64_t begin = upload ? 0 : table_offset(chunk);
     const int64_t end = table_offset(chunk) + table_bytes(run, chunk->parts);
     GB_TRY(transfer(stream, true, slots->pinned + begin, slots->device + begin, end - begin));
@@ -273,9 +281,8 @@ static void clear_run(batch_run *run) {
 gb_status gb_batch_run(const gb_batch *batch) {
     GB_SCOPED(clear_run) batch_run run = {.batch = batch, .host = host_side(batch->route)};
     run.order = batch->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST;
-    int64_t bytes = 0;
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see clear_run
-    GB_TRY(group_into_chunks(&run, &bytes));
+    GB_TRY(group_into_chunks(&run));
     run.pieces =
         crosses_link(&run) ? gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes)) : 0;
     return gb_pipeline_run(&(gb_pipeline){
@@ -285,7 +292,7 @@ gb_status gb_batch_run(const gb_batch *batch) {
         .device_bytes = run.slot_bytes,
         .upload = run.host == GB_SRC,
         .pieces = run.pieces,
-        .host_bytes = bytes,
+        .host_bytes = run.data_bytes,
         .move_piece = move_piece,
         .enqueue = enqueue_chunk,
         .context = &run,

@@ -38,13 +38,17 @@ static void explain_crossing(const gb_plan *plan, gb_explanation *out) {
         on_host = verbs[upload][!gb_same_type(crossing->wire, plan->loop.type[crossing->host])];
     }
     const char *on_gpu = crossing->reorders ? kernel_for(&kernel, GB_ROUTE_DEVICE) : "";
+    const char *link = gb_loop_run(&transfer) == gb_loop_items(&transfer) ? "DMA" : "pitched DMA";
+    if (gb_skips_transfer(crossing)) {
+        link = on_gpu;
+        on_gpu = "";
+    }
     const char *before = upload ? on_host : on_gpu;
     const char *after = upload ? on_gpu : on_host;
     const int64_t chunks = crossing->chunks.count;
     (void)snprintf(out->text, sizeof out->text,
                    "%s: %s%s%s%s%s (%" PRId64 " bytes in %" PRId64 " chunk%s)",
-                   upload ? "upload" : "download", before, *before ? " -> " : "",
-                   gb_loop_run(&transfer) == gb_loop_items(&transfer) ? "DMA" : "pitched DMA",
+                   upload ? "upload" : "download", before, *before ? " -> " : "", link,
                    *after ? " -> " : "", after, crossing->bytes, chunks, chunks == 1 ? "" : "s");
 }
 

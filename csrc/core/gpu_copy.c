@@ -68,6 +68,11 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *chunk, gb_st
     const bool upload = crossing->host == GB_SRC;
     gb_loop transfer;
     gb_loop kernel;
+    if (chunk->mapped && gb_skips_transfer(crossing)) {
+        const gb_chunk in_place = {.index = chunk->index, .device = chunk->mapped};
+        gb_plan_gpu_legs(copy->plan, &in_place, &transfer, &kernel);
+        return enqueue_kernels(copy->device, stream, &kernel, GB_ROUTE_DEVICE);
+    }
     gb_plan_gpu_legs(copy->plan, chunk, &transfer, &kernel);
     if (crossing->reorders && !upload) {
         GB_TRY(enqueue_kernels(copy->device, stream, &kernel, GB_ROUTE_DEVICE));

@@ -35,8 +35,11 @@ typedef struct {
 } run;
 
 static gb_chunk chunk_at(const run *state, int64_t index) {
-    return (gb_chunk){state->done->chunks + index, gb_lease_slot(&state->ring, index),
-                      gb_lease_slot(&state->device_slots, index)};
+    const gb_lease *ring = &state->ring;
+    const uintptr_t pinned = gb_lease_slot(ring, index);
+    return (gb_chunk){state->done->chunks + index, pinned,
+                      gb_lease_slot(&state->device_slots, index),
+                      ring->mapped_on == state->work->device ? pinned + ring->kernel_offset : 0};
 }
 
 static gb_progress claim_piece(run *state, int64_t *out_piece) {

@@ -45,6 +45,10 @@ int64_t gb_chunk_bytes(int64_t bytes) {
     return gb_clamp(ideal, GB_CHUNK_SCALE, GB_MAX_CHUNK);
 }
 
+bool gb_kernel_downloads(gb_side host, int64_t bytes) {
+    return host == GB_DST && bytes <= GB_MAX_KERNEL_DOWNLOAD;
+}
+
 bool gb_is_plain_device_copy(const gb_loop *loop) {
     return !gb_loop_converts(loop) && gb_loop_run(loop) == gb_loop_items(loop) &&
            (loop->address[GB_DST] | loop->address[GB_SRC]) % GB_VECTOR_BYTES == 0;
@@ -140,6 +144,11 @@ void gb_plan_copy(const gb_loop *loop, const gb_place places[2], bool connected,
         plan_crossing(&out->loop, out->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST, places,
                       &out->crossing);
     }
+}
+
+bool gb_skips_transfer(const gb_crossing *crossing) {
+    return crossing->reorders && crossing->packs &&
+           gb_kernel_downloads(crossing->host, crossing->bytes);
 }
 
 void gb_plan_host_leg(const gb_plan *plan, const gb_chunk *chunk, gb_loop *out) {

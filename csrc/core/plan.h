@@ -48,9 +48,16 @@ typedef struct {
 gb_route gb_plan_route(const gb_loop *, const gb_place places[2], bool connected);
 void gb_plan_copy(const gb_loop *, const gb_place places[2], bool connected, gb_plan *out);
 
+// Whether a kernel that gathers so many bytes should write them straight to the pinned staging,
+// where it can reach that, rather than leave them to a transfer.
+bool gb_kernel_downloads(gb_side host, int64_t bytes);
+// Whether a crossing has such a kernel.
+bool gb_skips_transfer(const gb_crossing *);
+
 typedef struct {
     int64_t index;
     uintptr_t pinned, device; // the staging that it has been given
+    uintptr_t mapped;         // where kernels find `pinned`, or 0 if they cannot
 } gb_chunk;
 
 // The legs of a chunk's journey. The host's, between its array and pinned staging, keeps the

@@ -168,13 +168,13 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, bool
         return (gb_lease){.slots = slots};
     }
     const int64_t slot_bytes = gb_round_up(wanted_bytes, SLOT_ALIGNMENT);
-    gb_range memory;
+    const gb_allocation *memory = nullptr; // the lease keeps it from being replaced
     int64_t unit_bytes = 0;
     uint64_t units = 0;
     pthread_mutex_lock(&monitor.lock);
     for (;;) {
-        memory = arena->memory->block;
-        unit_bytes = memory.size / UNITS;
+        memory = arena->memory;
+        unit_bytes = memory->block.size / UNITS;
         const int64_t least = gb_ceil_div(slot_bytes, unit_bytes);
         const int64_t most = gb_ceil_div(slot_bytes * slots, unit_bytes);
         const int64_t half_of_free = __builtin_popcountll(~arena->leased) / 2;
@@ -194,9 +194,12 @@ static gb_lease lease(gb_arena *arena, int64_t wanted_bytes, int64_t slots, bool
     return (gb_lease){
         .arena = arena,
         .units = units,
-        .start = memory.start + __builtin_ctzll(units) * unit_bytes,
+        .start = memory->block.start + __builtin_ctzll(units) * unit_bytes,
         .slot_bytes = slot_bytes,
         .slots = gb_min(slots, __builtin_popcountll(units) * unit_bytes / slot_bytes),
+        .mapped_on =
+            memory->heap == GB_HEAP_PINNED && memory->device->maps_host ? memory->device : nullptr,
+        .kernel_offset = memory->kernel_offset,
     };
 }
 

@@ -20,6 +20,9 @@ typedef struct {
     uint64_t units;
     uintptr_t start;
     int64_t slot_bytes, slots;
+    // The GPU whose kernels can reach pinned staging, if any, and how far off they find it.
+    const gb_device *mapped_on;
+    int64_t kernel_offset;
 } gb_lease;
 
 // Allocates the staging that the leases to come need. It may wait for other copies, so hold no

@@ -70,6 +70,10 @@ constexpr int64_t GB_ROTATE_STAGING_FROM = 256 * GB_KIB;
 constexpr int64_t GB_MAX_HOST_ARRANGED = 64 * GB_KIB;
 constexpr int GB_MAX_HOST_ARRANGED_STEPS = 4096;
 
+// Handing over from a kernel to the copy engine takes up to 9 us, so up to this size a download's
+// kernel writes across the link itself. Reading across it gains little.
+constexpr int64_t GB_MAX_KERNEL_DOWNLOAD = 512 * GB_KIB;
+
 // The copy engine pays for each row and each call, so it only gets wide rows, or few, in large
 // boxes.
 constexpr int GB_DMA_MIN_ROW = 128;

@@ -131,6 +131,20 @@ def test_the_host_arranges_a_few_items_itself(way, host):
     assert fake_driver.calls("cuLaunchKernel") == 0
 
 
+@pytest.mark.parametrize("pairs", [1, 10])
+@pytest.mark.parametrize(("nbytes", "has_transfer"), [(400 * KiB, False), (600 * KiB, True)])
+def test_the_kernel_of_a_small_download_needs_no_transfer(pairs, nbytes, has_transfer):
+    length = nbytes // pairs // 2
+    srcs = [Twin.random(2 * length, "i2", "device")[::2] for _ in range(pairs)]
+    dsts = [np.zeros(length, "i2") for _ in srcs]
+    fake_driver.reset_counters()
+    gb.copy_many([(dst, src.actual) for dst, src in zip(dsts, srcs, strict=True)])
+    assert (fake_driver.calls(*TRANSFERS) > 0) == has_transfer
+    assert ("DMA" in gb.explain(dsts[0], srcs[0].actual)) == (has_transfer and pairs == 1)
+    for dst, src in zip(dsts, srcs, strict=True):
+        assert_identical(dst, src.model)
+
+
 @pytest.mark.isolated
 @pytest.mark.parametrize(
     ("host_type", "device_type"), [("i4", "i4"), ("i2", "i4"), ("M8[s]", "M8[ms]")]
