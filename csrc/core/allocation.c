@@ -41,17 +41,17 @@ bool gb_allocation_release(gb_allocation *allocation) {
         gb_foreign_let_go((gb_foreign *)allocation);
         return false;
     }
-    if (allocation->origin == GB_OWN) {
-        if (allocation->region && gb_export_lingers(allocation)) {
-            return false;
-        }
-        gb_ledger_close(allocation);
-    }
-    if (allocation->exposed) {
-        gb_set_aside(allocation);
+    if (allocation->origin == GB_OWN && allocation->region && gb_export_lingers(allocation)) {
         return false;
     }
-    return gb_cache_put(allocation);
+    if (!allocation->exposed) {
+        return gb_cache_put(allocation);
+    }
+    gb_ledger_lock();
+    gb_ledger_close(allocation);
+    gb_ledger_unlock();
+    gb_set_aside(allocation);
+    return false;
 }
 
 void gb_allocation_drop(gb_allocation **allocation) {
@@ -108,21 +108,18 @@ static int64_t size_for(const gb_allocation_request *request) {
 
 // nullptr, with the block in its cache, if the request is past a limit.
 static gb_allocation *hand_out(gb_allocation *block, const gb_allocation_request *request) {
-    const uintptr_t start = block->block.start + gb_ptr_offset(block, request->kind);
-    if (gb_ledger_open(block, request,
-                       start + (-(start + request->align_offset) & (request->align - 1)))) {
-        return block;
+    gb_ledger_lock();
+    const bool opened = gb_ledger_open(block, request);
+    gb_ledger_unlock();
+    if (!opened) {
+        gb_cache_put(block);
     }
-    gb_cache_put(block);
-    return nullptr;
+    return opened ? block : nullptr;
 }
 
 static gb_allocation *take_cached(const gb_allocation_request *request) {
-    if (needs_region(request)) {
-        return nullptr;
-    }
-    gb_allocation *block = gb_cache_take(request->device, heap_for(request), size_for(request));
-    return block ? hand_out(block, request) : nullptr;
+    return needs_region(request) ? nullptr
+                                 : gb_cache_take(request, heap_for(request), size_for(request));
 }
 
 gb_allocation *gb_allocation_reuse(const gb_allocation_request *request) {

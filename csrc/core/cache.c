@@ -1,6 +1,7 @@
 #include "core/cache.h"
 
 #include "core/block.h"
+#include "core/ledger.h"
 #include "core/threads.h"
 
 // Classes are 1/16 of a power of two apart, so a large block wastes at most that much.
@@ -17,14 +18,17 @@ typedef struct {
     LIST_HEAD(, gb_allocation) classes[SIZE_CLASSES];
 } cache;
 
+// The ledger's lock guards these three.
 static cache caches[GB_MAX_DEVICES][GB_HEAP_COUNT];
 static struct block_queue quick_surplus = TAILQ_HEAD_INITIALIZER(quick_surplus);
 static struct block_queue slow_surplus = TAILQ_HEAD_INITIALIZER(slow_surplus);
 static atomic_bool any_slow_surplus;
 static atomic_long in_transit;
 
-// The lock is never held across a driver call.
-GB_LOCK_KEPT_ACROSS_FORK(caches, in_transit = 0)
+static void forget_transits(void) {
+    in_transit = 0;
+}
+GB_RESET_IN_EACH_PROCESS(forget_transits)
 
 static int64_t cache_limit(gb_heap heap) {
     return heap == GB_HEAP_PINNED ? PINNED_CACHE_BYTES : CACHE_BYTES;
@@ -67,25 +71,27 @@ static void shrink_cache(cache *from, int64_t limit) {
     }
 }
 
-gb_allocation *gb_cache_take(const gb_device *device, gb_heap heap, int64_t size) {
+gb_allocation *gb_cache_take(const gb_allocation_request *request, gb_heap heap, int64_t size) {
     if (size > cache_limit(heap)) {
         return nullptr;
     }
-    cache *from = &caches[device->index][heap];
-    lock_caches();
+    cache *from = &caches[request->device->index][heap];
+    gb_ledger_lock();
     gb_allocation *block = LIST_FIRST(&from->classes[class_of(size)]);
-    if (block) {
+    const bool taken = block && gb_ledger_open(block, request);
+    if (taken) {
         take_from_cache(from, block);
     }
-    unlock_caches();
-    return block;
+    gb_ledger_unlock();
+    return taken ? block : nullptr;
 }
 
 bool gb_cache_put(gb_allocation *block) {
     const int64_t room_for_others = cache_limit(block->heap) - block->block.size;
     // The kernels of an importer that was killed may outlast its hold on the region.
     const bool reusable = block->origin == GB_OWN && !block->advised && !block->region;
-    lock_caches();
+    gb_ledger_lock();
+    gb_ledger_close(block);
     if (!reusable || room_for_others < 0) {
         add_to_surplus(block);
     } else {
@@ -100,12 +106,12 @@ bool gb_cache_put(gb_allocation *block) {
     }
 
     const bool surplus = !TAILQ_EMPTY(&quick_surplus);
-    unlock_caches();
+    gb_ledger_unlock();
     return surplus;
 }
 
 void gb_cache_give_up(unsigned heaps) {
-    lock_caches();
+    gb_ledger_lock();
     for (int device = 0; device < GB_MAX_DEVICES; device++) {
         for (int heap = 0; heap < GB_HEAP_COUNT; heap++) {
             if (heaps >> heap & 1) {
@@ -113,7 +119,7 @@ void gb_cache_give_up(unsigned heaps) {
             }
         }
     }
-    unlock_caches();
+    gb_ledger_unlock();
 }
 
 bool gb_has_slow_surplus(void) {
@@ -137,14 +143,14 @@ void gb_await_transits(void) {
 
 static gb_status free_all(struct block_queue *surplus) {
     for (;;) {
-        lock_caches();
+        gb_ledger_lock();
         gb_allocation *block = TAILQ_FIRST(surplus);
         if (block) {
             TAILQ_REMOVE(surplus, block, queue);
             gb_begin_transit();
         }
         any_slow_surplus = !TAILQ_EMPTY(&slow_surplus);
-        unlock_caches();
+        gb_ledger_unlock();
         if (!block) {
             return GB_OK;
         }

@@ -7,10 +7,11 @@
 // The size of the block that serves a request.
 int64_t gb_cache_block_size(gb_heap, int64_t size);
 
-// A block with no references, or nullptr.
-gb_allocation *gb_cache_take(const gb_device *, gb_heap, int64_t size);
+// A block of that size, opened for the request. nullptr if there is none, or it is past a limit.
+gb_allocation *gb_cache_take(const gb_allocation_request *, gb_heap, int64_t size);
 
-// Returns whether there is surplus that can be freed without waiting for a device.
+// Closes the block's account. Returns whether there is surplus that can be freed without waiting
+// for a device.
 bool gb_cache_put(gb_allocation *);
 
 enum { GB_ALL_HEAPS = (1 << GB_HEAP_COUNT) - 1 };

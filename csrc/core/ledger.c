@@ -14,6 +14,14 @@ static _Atomic int64_t limits[GB_LIMIT_COUNT + 1] = {GB_NO_LIMIT, GB_NO_LIMIT, G
 // The lock guards all above, and each gb_account.
 GB_LOCK_KEPT_ACROSS_FORK(ledger, (void)0)
 
+void gb_ledger_lock(void) {
+    lock_ledger();
+}
+
+void gb_ledger_unlock(void) {
+    unlock_ledger();
+}
+
 gb_limit gb_limit_on(gb_kind kind) {
     if (kind == GB_PINNED || kind == GB_MAPPED) {
         return GB_PINNED_LIMIT;
@@ -81,15 +89,15 @@ bool gb_ledger_has_room(const gb_allocation_request *request) {
     return room;
 }
 
-bool gb_ledger_open(gb_allocation *block, const gb_allocation_request *request, uintptr_t ptr) {
+bool gb_ledger_open(gb_allocation *block, const gb_allocation_request *request) {
     gb_account *account = &block->account;
-    lock_ledger();
     count(block, -1);
     const bool room = fits(request);
     if (room) {
+        const uintptr_t start = block->block.start + gb_ptr_offset(block, request->kind);
         account->live = true;
         account->kind = request->kind;
-        account->ptr = ptr;
+        account->ptr = start + (-(start + request->align_offset) & (request->align - 1));
         account->nbytes = request->nbytes;
         account->label = gb_label_retain(request->label);
         atomic_init(&block->references, 1);
@@ -97,17 +105,16 @@ bool gb_ledger_open(gb_allocation *block, const gb_allocation_request *request, 
     count(block, 1);
     gb_memory_stats *own = &stats[block->device->index][account->kind];
     own->peak_bytes = gb_max(own->peak_bytes, own->live_bytes);
-    unlock_ledger();
     return room;
 }
 
 void gb_ledger_close(gb_allocation *block) {
-    lock_ledger();
-    count(block, -1);
-    block->account.live = false;
-    gb_label_drop(&block->account.label);
-    count(block, 1);
-    unlock_ledger();
+    if (block->account.live) {
+        count(block, -1);
+        block->account.live = false;
+        gb_label_drop(&block->account.label);
+        count(block, 1);
+    }
 }
 
 gb_memory_stats gb_stats_of(const gb_device *device, gb_kind kind) {

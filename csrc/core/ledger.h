@@ -21,8 +21,14 @@ void gb_ledger_unlist(gb_allocation *);
 
 // Whether a new block for the request would be within its limit.
 bool gb_ledger_has_room(const gb_allocation_request *);
-// Makes a listed block live at `ptr`, unless that is past a limit.
-bool gb_ledger_open(gb_allocation *, const gb_allocation_request *, uintptr_t ptr);
+
+// The next two are called with this lock held. It also guards the caches, so that a block passes
+// between those and the accounts under one lock. It is never held across a driver call.
+void gb_ledger_lock(void);
+void gb_ledger_unlock(void);
+// Makes a listed block live, unless that is past a limit.
+bool gb_ledger_open(gb_allocation *, const gb_allocation_request *);
+// Does nothing to a block that is not live.
 void gb_ledger_close(gb_allocation *);
 
 // Reading them
