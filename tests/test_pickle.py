@@ -64,6 +64,11 @@ def test_every_protocol_dtype_and_shape(protocol, dtype, kind):
         assert_identical(pickle.loads(pickle.dumps(original, protocol)), values)
 
 
+def test_the_metadata_of_a_dtype_is_kept(duplicate):
+    dtype = np.dtype("f4", metadata={"unit": "m"})
+    assert duplicate(gb.zeros(3, dtype)).dtype.metadata == {"unit": "m"}
+
+
 def test_a_view_comes_back_dense(duplicate, kind):
     values = random_array((40, 50), "i2")
     whole = gb.from_numpy(values, kind=kind, label="whole")

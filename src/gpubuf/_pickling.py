@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 _OUT_OF_BAND_PROTOCOL = 5
 
 
+def _briefly(dtype: np.dtype[Any]) -> np.dtype[Any] | str:
+    """A plain number's dtype as a string, which pickles in a fraction of the time."""
+    return dtype.str if dtype.isbuiltin == 1 and dtype.kind in "biufc" else dtype
+
+
 class _Values:
     """Pickles as a NumPy array of a Buffer's values, copying them at most once."""
 
@@ -42,11 +47,11 @@ class _Values:
         # As bytes, since the buffer protocol has no format for some dtypes.
         data = np.frombuffer(np.asarray(rows) if in_place else rows.to_numpy(), np.uint8)
         payload = PickleBuffer(data.data) if out_of_band else data.tobytes()
-        return np.ndarray, (buffer.shape, buffer.dtype, payload, 0, None, order)
+        return np.ndarray, (buffer.shape, _briefly(buffer.dtype), payload, 0, None, order)
 
 
 def reduce_buffer(buffer: Buffer, protocol: SupportsIndex) -> tuple[Any, ...]:
-    return partial(from_numpy, **placement_of(buffer)), (_Values(buffer), buffer.dtype)
+    return partial(from_numpy, **placement_of(buffer)), (_Values(buffer), _briefly(buffer.dtype))
 
 
 def clone(buffer: Buffer) -> Buffer:
