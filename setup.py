@@ -34,6 +34,7 @@ setup(
             define_macros=[("_GNU_SOURCE", None), ("Py_LIMITED_API", "0x030B0000")],
             extra_compile_args=[
                 *("-std=c23", "-O3", "-g0", "-pthread", "-fvisibility=hidden", "-flto=auto"),
+                "-fno-plt",  # A small call is mostly calls into Python and the C library.
                 # Lets conversion loops that hold a comparison vectorise; no value changes.
                 "-fno-trapping-math",
                 *("-isystem", numpy.get_include()),

@@ -155,7 +155,8 @@ int gb_parse_integers(PyObject *object, const char *name, int64_t out[GB_MAX_NDI
         return -1;
     }
     for (Py_ssize_t index = 0; index < count; index++) {
-        GB_OWNED PyObject *entry = PySequence_GetItem(object, index);
+        GB_OWNED PyObject *entry =
+            tuple ? Py_NewRef(PyTuple_GetItem(object, index)) : PySequence_GetItem(object, index);
         if (!entry || gb_parse_integer(entry, name, &out[index]) < 0) {
             return -1;
         }
