@@ -259,7 +259,9 @@ static gb_status enqueue_chunk(const void *context, const gb_chunk *slots, gb_st
     if (chunk->run_start) {
         return transfer(stream, upload, slots->pinned, chunk->run_start, chunk->data_bytes);
     }
-    const bool crosses_itself = slots->mapped && gb_kernel_downloads(run->host, run->data_bytes);
+    const bool crosses_itself =
+        slots->mapped &&
+        gb_kernel_downloads(run->host, run->data_bytes + table_bytes(run, run->part_count));
     gb_launch launch;
     write_table(run, slots, crosses_itself ? slots->mapped : slots->device, &launch);
     if (crosses_itself) {

@@ -160,14 +160,16 @@ static bool convert_directly(const mover *how, const gb_lines *lines) {
         return false;
     }
     const bool dense_dst = lines->dst_stride == how->dst_size;
-    if (dense_dst && lines->src_stride == how->src_size && lines->count >= SHORT_LINE) {
+    const bool light = gb_is_light_conversion(how->to.number, how->from.number);
+    if (dense_dst && lines->src_stride == how->src_size &&
+        lines->count >= (light ? SHORT_LINE : MIN_BLOCK_ITEMS)) {
         convert_dense(how, *lines);
         return true;
     }
     const bool gathers_in_vectors = dense_dst && lines->count >= MIN_BLOCK_ITEMS &&
                                     how->src_size <= 4 &&
                                     gb_abs(lines->src_stride) <= GB_MAX_VECTOR_STEP * how->src_size;
-    if (gathers_in_vectors || !gb_converts_strided(how->to.number, how->from.number)) {
+    if (gathers_in_vectors || !light) {
         return false;
     }
     how->functions->convert_strided(lines, how->to.number, how->from.number);

@@ -148,7 +148,7 @@ GB_INLINE void convert_item(char *dst, int to, const char *src, int from) {
 }
 
 GB_INLINE void convert_rows(gb_lines lines, int to, int from, bool dense) {
-    if (to == from || (!dense && !gb_converts_strided(to, from))) {
+    if (to == from || (!dense && !gb_is_light_conversion(to, from))) {
         return; // never asked for, so it needs no code
     }
     for (int64_t row = 0; row < lines.rows; row++) {

@@ -31,19 +31,24 @@ typedef enum {
 // `move` gathers with vectors if it takes at least one item in so many.
 constexpr int GB_MAX_VECTOR_STEP = 4;
 
-// The 16-bit floats take so many instructions that it pays to gather them for vectors.
-GB_INLINE bool gb_converts_strided(int to, int from) {
-    return to != GB_FLOAT16 && to != GB_BFLOAT16 && from != GB_FLOAT16 && from != GB_BFLOAT16;
+GB_INLINE bool gb_is_half(int number) {
+    return number == GB_FLOAT16 || number == GB_BFLOAT16;
+}
+
+// Whether an item takes so few instructions that it would not pay to gather many for vectors.
+GB_INLINE bool gb_is_light_conversion(int to, int from) {
+    const bool from_float = from == GB_FLOAT32 || from == GB_FLOAT64;
+    const bool to_float = to == GB_FLOAT32 || to >= GB_FLOAT64;
+    return !gb_is_half(to) && !gb_is_half(from) && (to_float || !from_float);
 }
 
 typedef struct {
     void (*move)(const gb_lines *, int64_t itemsize);
     // A memcpy that, on the way, asks for what lies `lookahead` bytes after its source.
     void (*store)(char *dst, const char *src, int64_t bytes, int64_t lookahead, gb_store);
-    // Between two different numbers, in native byte order. The first takes dense lines, and the
-    // second the pairs that gb_converts_strided allows.
-    void (*convert)(const gb_lines *, int to, int from);
-    void (*convert_strided)(const gb_lines *, int to, int from);
+    // These two take different numbers, in native byte order.
+    void (*convert)(const gb_lines *, int to, int from);         // takes the strides to be dense
+    void (*convert_strided)(const gb_lines *, int to, int from); // only for a light conversion
     void (*swap)(char *dense_items, int number, int64_t count);
 } gb_line_functions;
 

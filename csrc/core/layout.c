@@ -65,6 +65,7 @@ static gb_status check_request(int ndim, int64_t item_align, const gb_layout_req
         return GB_FAIL(GB_BAD_VALUE, "align must be a power of two up to %" PRId64 ", not %" PRId64,
                        MAX_ALIGN, align);
     }
+    // The usual offset, 0, is spared a division.
     if (offset < 0 || offset >= align || (offset > 0 && offset % item_align != 0)) {
         return GB_FAIL(GB_BAD_VALUE,
                        "align_offset must be from 0 to below align (%" PRId64 ") and a multiple of "

@@ -11,7 +11,7 @@ static gb_memory_stats stats[GB_MAX_DEVICES][GB_KIND_COUNT];
 static int64_t limited_bytes[GB_LIMIT_COUNT + 1][GB_MAX_DEVICES];
 static _Atomic int64_t limits[GB_LIMIT_COUNT + 1] = {GB_NO_LIMIT, GB_NO_LIMIT, GB_NO_LIMIT};
 
-// The lock guards all above, and each gb_account.
+// The lock guards all above, each gb_account, and the caches.
 GB_LOCK_KEPT_ACROSS_FORK(ledger, (void)0)
 
 void gb_ledger_lock(void) {

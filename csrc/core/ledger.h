@@ -22,8 +22,8 @@ void gb_ledger_unlist(gb_allocation *);
 // Whether a new block for the request would be within its limit.
 bool gb_ledger_has_room(const gb_allocation_request *);
 
-// The next two are called with this lock held. It also guards the caches, so that a block passes
-// between those and the accounts under one lock. It is never held across a driver call.
+// Held around gb_ledger_open and gb_ledger_close, and never across a driver call. It also guards
+// the caches, so that a block passes between those and the accounts under one lock.
 void gb_ledger_lock(void);
 void gb_ledger_unlock(void);
 // Makes a listed block live, unless that is past a limit.

@@ -32,7 +32,7 @@ typedef struct {
     gb_side host;
     gb_type wire;        // the type that crosses
     bool packs;          // the host moves each chunk through pinned staging
-    bool reorders;       // a kernel moves each chunk through device staging
+    bool reorders;       // a kernel moves each chunk, as a rule through device staging
     int64_t bytes;       // that cross
     int64_t chunk_bytes; // at most
     gb_tiling chunks;
@@ -51,7 +51,7 @@ void gb_plan_copy(const gb_loop *, const gb_place places[2], bool connected, gb_
 // Whether a kernel that gathers so many bytes should write them straight to the pinned staging,
 // where it can reach that, rather than leave them to a transfer.
 bool gb_kernel_downloads(gb_side host, int64_t bytes);
-// Whether a crossing has such a kernel.
+// Whether a crossing has such a kernel. It still takes device staging, for when it cannot reach.
 bool gb_skips_transfer(const gb_crossing *);
 
 typedef struct {

@@ -20,6 +20,24 @@ def check_copies_between(places, side=1100):
             check_copy(dst[::2], Twin.random((side, side // 2), "i2", src_place).transpose())
 
 
+def check_small_downloads(device=0):
+    """Their kernels write to the staging itself, if they can reach it."""
+    values = random_array((10, 20_000), "i2")
+    source = gb.from_numpy(values, device=device)[:, ::2]
+    assert_identical(source.to_numpy(), values[:, ::2])
+    rows = np.zeros(source.shape, "i2")
+    gb.copy_many(zip(rows, source, strict=True))
+    assert_identical(rows, values[:, ::2])
+
+
+@pytest.mark.isolated(FAKE_CUDA_ALIAS_REGISTERED=1)
+def test_a_kernel_only_uses_the_staging_at_its_own_devices_address():
+    for device, has_transfers in (0, False), (1, True):
+        fake_driver.reset_counters()
+        check_small_downloads(device)
+        assert (fake_driver.calls("cuMemcpyDtoHAsync") > 0) == has_transfers
+
+
 @pytest.mark.isolated(FAKE_CUDA_MEMORY_POOLS=0)
 def test_without_memory_pools():
     check_copies_between(["device", "numpy"])
@@ -87,6 +105,7 @@ def test_where_memory_cannot_be_registered():
 @pytest.mark.isolated(FAKE_CUDA_PINNED_MIB=0)
 def test_where_nothing_can_be_pinned():
     check_copies_between([place for place in PLACES if place not in ("pinned", "mapped")])
+    check_small_downloads()
     rows = random_array((50, 100), "f4")
     assert_identical(gb.stack(list(rows)), rows)
     with pytest.raises(gb.OutOfMemoryError):
