@@ -127,6 +127,34 @@ def test_a_few_long_spans_do_not_split_a_batch():
     assert fake_driver.calls("cuLaunchKernel") <= 2
 
 
+@pytest.mark.parametrize("middle", ["device", "managed"])
+def test_large_pairs_that_need_no_staging_keep_their_order(middle):
+    first, last = (Twin.random(3072 * KiB, "u1", "pinned") for _ in range(2))
+    second, third, filled = (Twin.random(3072 * KiB, "u1", middle) for _ in range(3))
+    chain = [(second, first), (third, second[::-1]), (last, third), (first, third), (third, last)]
+    # The host reads the value of a fill, which the pairs before it have to have delivered.
+    check_copy_many([*chain, (filled, last[7:8]), (second[1:], second[:-1]), (last, second)])
+
+
+@pytest.mark.backends("fake")
+@pytest.mark.parametrize(("count", "waits"), [(10, 1), (300, 2)])
+def test_large_pairs_that_need_no_staging_share_their_waits(count, waits):
+    dst, src = (Twin.random((count, 300 * KiB), "u1", place) for place in ("device", "pinned"))
+    fake_driver.reset_counters()
+    gb.copy_many(zip(dst.actual, src.actual, strict=True))
+    assert fake_driver.calls("cuStreamSynchronize") == waits
+    assert_identical(dst.actual, src.model)
+
+
+@pytest.mark.backends("fake")
+def test_large_pairs_keep_their_order_from_one_gpu_to_another():
+    values = random_array(300 * KiB, "u1")
+    first, second = gb.from_numpy(values, device=0), gb.zeros(values.shape, "u1", device=1)
+    between = gb.zeros(values.shape, "u1", kind="pinned")
+    gb.copy_many([(between, first), (second, between)])
+    assert_identical(second, values)
+
+
 def test_a_buffer_and_its_numpy_view_depend_on_each_other():
     values = random_array(50, "i4")
     mapped, result = gb.zeros(50, "i4", kind="mapped"), gb.zeros(50, "i4")

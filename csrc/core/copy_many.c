@@ -3,6 +3,7 @@
 #include "core/host_copy.h"
 #include "core/independence.h"
 #include "core/interruption.h"
+#include "core/series.h"
 #include "core/tuning.h"
 #include "core/workers.h"
 
@@ -65,6 +66,12 @@ gb_status gb_copy_many(const gb_copy_list *copies, int64_t begin, int64_t end) {
         return gb_copy_execute(gb_copy_list_at(copies, begin));
     }
     for (int64_t next = begin; next < end;) {
+        const gb_series series = gb_series_starting_at(copies, next, end);
+        if (series.end > next) {
+            GB_TRY(gb_series_run(&series));
+            next = series.end;
+            continue;
+        }
         const gb_batch batch = gb_batch_starting_at(copies, next, end);
         GB_TRY(run_in_order(batch));
         next = batch.end;

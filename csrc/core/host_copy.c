@@ -19,12 +19,8 @@ enum {
     BOUNCE_BYTES = 8192,
 };
 
-static int64_t widest_item(const gb_loop *loop) {
-    return gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
-}
-
 int64_t gb_host_cost(const gb_loop *loop) {
-    const int64_t bytes = gb_loop_items(loop) * widest_item(loop);
+    const int64_t bytes = gb_loop_items(loop) * gb_loop_widest_item(loop);
     return GB_BYTES_PER_START + bytes + gb_loop_steps(loop) * GB_BYTES_PER_STEP;
 }
 
@@ -348,7 +344,7 @@ static void move_piece(void *context, int64_t index) {
 }
 
 gb_status gb_host_copy(const gb_loop *loop) {
-    const int64_t itemsize = widest_item(loop);
+    const int64_t itemsize = gb_loop_widest_item(loop);
     const int64_t bytes = gb_loop_items(loop) * itemsize;
     const int helpers = gb_host_cost(loop) < GB_MAX_BRIEF ? 0 : gb_request_helpers(bytes);
     if (helpers == 0) {

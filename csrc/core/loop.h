@@ -73,6 +73,10 @@ GB_INLINE int64_t gb_loop_itemsize(const gb_loop *loop, gb_side side) {
     return gb_number_size(loop->type[side].number);
 }
 
+GB_INLINE int64_t gb_loop_widest_item(const gb_loop *loop) {
+    return gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
+}
+
 // The items of the first axis if they are dense and ascending on both sides, or else 1.
 GB_INLINE int64_t gb_loop_run(const gb_loop *loop) {
     const bool dense = loop->ndim > 0 &&

@@ -146,6 +146,11 @@ void gb_plan_copy(const gb_loop *loop, const gb_place places[2], bool connected,
     }
 }
 
+bool gb_crosses_unstaged(const gb_plan *plan) {
+    return (plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD) &&
+           !plan->crossing.packs && !plan->crossing.reorders;
+}
+
 bool gb_skips_transfer(const gb_crossing *crossing) {
     return crossing->reorders && crossing->packs &&
            gb_kernel_downloads(crossing->host, crossing->bytes);

@@ -48,6 +48,9 @@ typedef struct {
 gb_route gb_plan_route(const gb_loop *, const gb_place places[2], bool connected);
 void gb_plan_copy(const gb_loop *, const gb_place places[2], bool connected, gb_plan *out);
 
+// Whether it is an upload or a download that the copy engine does alone.
+bool gb_crosses_unstaged(const gb_plan *);
+
 // Whether a kernel that gathers so many bytes should write them straight to the pinned staging,
 // where it can reach that, rather than leave them to a transfer.
 bool gb_kernel_downloads(gb_side host, int64_t bytes);

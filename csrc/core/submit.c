@@ -51,8 +51,7 @@ static bool can_queue(const gb_copy *copy, bool may_keep_host) {
         // The host reads the value now, so no GPU may be about to write it.
         return copy->allocations[GB_DST] && !copy->places[GB_SRC].gpu;
     }
-    const bool crosses = plan.route == GB_ROUTE_UPLOAD || plan.route == GB_ROUTE_DOWNLOAD;
-    return may_keep_host && crosses && !plan.crossing.packs && !plan.crossing.reorders;
+    return may_keep_host && gb_crosses_unstaged(&plan);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): neither half of a copy through a temporary needs another
@@ -150,8 +149,7 @@ static bool is_managed(const gb_allocation *allocation) {
 static gb_task_length length_of(const gb_copy *copy) {
     const gb_loop *loop = &copy->loop;
     const gb_route route = gb_plan_route(loop, copy->places, false);
-    const int64_t bytes = gb_loop_items(loop) *
-                          gb_max(gb_loop_itemsize(loop, GB_DST), gb_loop_itemsize(loop, GB_SRC));
+    const int64_t bytes = gb_loop_items(loop) * gb_loop_widest_item(loop);
     const bool stays_on_gpu = (route == GB_ROUTE_DEVICE || route == GB_ROUTE_FILL) &&
                               !is_managed(copy->allocations[GB_DST]) &&
                               !is_managed(copy->allocations[GB_SRC]);
