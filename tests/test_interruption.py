@@ -43,15 +43,19 @@ def check_prompt(call, after=0.005):
     assert any(seconds_to_interrupt(call, after) < PROMISED_SECONDS for _ in range(ATTEMPTS))
 
 
-def long_copy_into(kind):
+def long_copy_into(kind, strides=(128, 64)):
     """Half a GiB of bytes that each lie in another cache line, from far less memory."""
-    src = np.lib.stride_tricks.as_strided(np.zeros(2 * MiB, "u1"), (2**15, 2**14), (32, 64))
+    src = np.lib.stride_tricks.as_strided(np.zeros(5 * MiB, "u1"), (2**15, 2**14), strides)
     dst = gb.empty(src.shape, "u1", kind=kind)
     return lambda: gb.copy(dst, src)
 
 
 def long_upload():
     return long_copy_into("device")
+
+
+def long_transposing_upload():
+    return long_copy_into("device", strides=(32, 64))
 
 
 def long_host_copy():
@@ -74,7 +78,16 @@ def long_list():
 
 
 @pytest.mark.parametrize(
-    "prepare", [long_upload, long_host_copy, long_download, long_conversion_by_numpy, long_list]
+    "prepare",
+    [
+        long_upload,
+        # The stand-in can take longer than is promised to emulate the kernels that are queued.
+        pytest.param(long_transposing_upload, marks=pytest.mark.backends("cpu", "gpu")),
+        long_host_copy,
+        long_download,
+        long_conversion_by_numpy,
+        long_list,
+    ],
 )
 def test_a_long_copy_is_interrupted(threads, prepare):
     call = prepare()
@@ -201,7 +214,7 @@ def test_a_queued_copy_that_waits_for_its_temporary_is_interrupted():
 def test_a_wait_for_staging_is_interrupted_and_long_copies_take_turns(threads):
     """Three of these hold all the staging that there is."""
     gb.configure(staging_bytes=16 * MiB)
-    calls, values = [long_upload() for _ in range(4)], random_array(16 * MiB, "u1")
+    calls, values = [long_transposing_upload() for _ in range(4)], random_array(16 * MiB, "u1")
     try:
         with ThreadPoolExecutor(3) as others:
             running = [others.submit(call) for call in calls[1:]]
