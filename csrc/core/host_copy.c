@@ -142,7 +142,7 @@ static bool moves_runs(const mover *how) {
 // Stores that straddle cache lines are slow, so a long line is cut where dst is aligned.
 static void convert_dense(const mover *how, gb_lines lines) {
     if (lines.count >= MIN_ALIGNED_LINE) {
-        const int64_t count = (int64_t)(-(uintptr_t)lines.dst % GB_CACHE_LINE) / how->dst_size;
+        const int64_t count = gb_bytes_to_cache_line(lines.dst) / how->dst_size;
         const gb_lines head = columns_of(lines, 0, count);
         how->functions->convert(&head, how->to.number, how->from.number);
         lines = columns_of(lines, count, lines.count);
@@ -168,7 +168,7 @@ static bool convert_directly(const mover *how, const gb_lines *lines) {
     if (gathers_in_vectors || !light) {
         return false;
     }
-    how->functions->convert_strided(lines, how->to.number, how->from.number);
+    gb_convert_strided(lines, how->to.number, how->from.number);
     return true;
 }
 

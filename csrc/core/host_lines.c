@@ -192,7 +192,7 @@ GB_INLINE void swap(char *items, int number, int64_t count) {
 // Only whole cache lines can be written past the caches without being read first.
 GB_INLINE void store_lines(char *dst, const char *src, int64_t bytes, int64_t lookahead,
                            void (*store_line)(char *, const char *)) {
-    const int64_t head = gb_min((int64_t)(-(uintptr_t)dst % GB_CACHE_LINE), bytes);
+    const int64_t head = gb_min(gb_bytes_to_cache_line(dst), bytes);
     memcpy(dst, src, head);
     int64_t done = head;
     for (; done + GB_CACHE_LINE <= bytes; done += GB_CACHE_LINE) {
@@ -215,21 +215,23 @@ GB_INLINE void store_lines(char *dst, const char *src, int64_t bytes, int64_t lo
                                          int) = {GB_NUMBERS_WITH(CONVERT_ENTRY, set)}; \
         by_source[from](lines, to);                                                    \
     }
-#define DEFINE_LINE_FUNCTIONS(set)                                                                 \
-    DEFINE_CONVERSIONS(set)                                                                        \
-    TARGET_##set static void move_##set(const gb_lines *lines, int64_t size) {                     \
-        move(lines, size);                                                                         \
-    }                                                                                              \
-    TARGET_##set static void swap_##set(char *items, int number, int64_t count) {                  \
-        swap(items, number, count);                                                                \
-    }                                                                                              \
-    static const gb_line_functions set = {move_##set, store_##set, convert_##set, convert_strided, \
-                                          swap_##set};
+#define DEFINE_LINE_FUNCTIONS(set)                                                \
+    DEFINE_CONVERSIONS(set)                                                       \
+    TARGET_##set static void move_##set(const gb_lines *lines, int64_t size) {    \
+        move(lines, size);                                                        \
+    }                                                                             \
+    TARGET_##set static void swap_##set(char *items, int number, int64_t count) { \
+        swap(items, number, count);                                               \
+    }                                                                             \
+    static const gb_line_functions set = {move_##set, store_##set, convert_##set, swap_##set};
 
-// These take an item at a time, so every instruction set shares them.
 #define TARGET_strided
 #define DENSE_strided false
 DEFINE_CONVERSIONS(strided)
+
+void gb_convert_strided(const gb_lines *lines, int to, int from) {
+    convert_strided(lines, to, from);
+}
 
 #define DENSE_portable true
 #define TARGET_portable

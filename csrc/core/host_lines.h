@@ -10,6 +10,10 @@ GB_INLINE void gb_prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2);
 }
 
+GB_INLINE int64_t gb_bytes_to_cache_line(const char *address) {
+    return (int64_t)(-(uintptr_t)address % GB_CACHE_LINE);
+}
+
 // `rows` lines of `count` items. Items are `stride` bytes apart on each side, and lines `pitch`.
 typedef struct {
     char *dst;
@@ -46,13 +50,15 @@ typedef struct {
     void (*move)(const gb_lines *, int64_t itemsize);
     // A memcpy that, on the way, asks for what lies `lookahead` bytes after its source.
     void (*store)(char *dst, const char *src, int64_t bytes, int64_t lookahead, gb_store);
-    // These two take different numbers, in native byte order.
-    void (*convert)(const gb_lines *, int to, int from);         // takes the strides to be dense
-    void (*convert_strided)(const gb_lines *, int to, int from); // only for a light conversion
+    // Between different numbers, in native byte order. It takes the strides to be dense.
+    void (*convert)(const gb_lines *, int to, int from);
     void (*swap)(char *dense_items, int number, int64_t count);
 } gb_line_functions;
 
 // The fastest set that this processor runs.
 const gb_line_functions *gb_host_lines(void);
+
+// As `convert`, for a light conversion with any strides. No instruction set speeds that up.
+void gb_convert_strided(const gb_lines *, int to, int from);
 
 void gb_finish_streaming(void);

@@ -57,7 +57,7 @@ GB_INLINE void count(const gb_allocation *block, int sign) {
 }
 
 gb_status gb_ledger_list(gb_allocation *block) {
-    lock_ledger();
+    gb_ledger_lock();
     gb_status status = gb_map_insert(&blocks, block->block.start, block);
     if (status == GB_OK && block->kernel_offset != 0 &&
         (status = gb_map_insert(&blocks, block->block.start + block->kernel_offset, block)) !=
@@ -65,7 +65,7 @@ gb_status gb_ledger_list(gb_allocation *block) {
         gb_map_remove(&blocks, block->block.start);
     }
     block->account.listed = status == GB_OK;
-    unlock_ledger();
+    gb_ledger_unlock();
     return status;
 }
 
@@ -73,19 +73,19 @@ void gb_ledger_unlist(gb_allocation *block) {
     if (!block->account.listed) {
         return;
     }
-    lock_ledger();
+    gb_ledger_lock();
     count(block, -1);
     gb_map_remove(&blocks, block->block.start);
     if (block->kernel_offset != 0) {
         gb_map_remove(&blocks, block->block.start + block->kernel_offset);
     }
-    unlock_ledger();
+    gb_ledger_unlock();
 }
 
 bool gb_ledger_has_room(const gb_allocation_request *request) {
-    lock_ledger();
+    gb_ledger_lock();
     const bool room = fits(request);
-    unlock_ledger();
+    gb_ledger_unlock();
     return room;
 }
 
@@ -118,9 +118,9 @@ void gb_ledger_close(gb_allocation *block) {
 }
 
 gb_memory_stats gb_stats_of(const gb_device *device, gb_kind kind) {
-    lock_ledger();
+    gb_ledger_lock();
     const gb_memory_stats found = stats[device->index][kind];
-    unlock_ledger();
+    gb_ledger_unlock();
     return found;
 }
 
@@ -147,10 +147,10 @@ static bool holds(const gb_allocation *block, uintptr_t address) {
 }
 
 bool gb_ledger_find(uintptr_t address, gb_record *out) {
-    lock_ledger();
+    gb_ledger_lock();
     const gb_allocation *block = gb_map_at_or_below(&blocks, address);
     const bool found = block && holds(block, address) && read_record(block, out);
-    unlock_ledger();
+    gb_ledger_unlock();
     return found;
 }
 
@@ -168,11 +168,11 @@ static gb_status read_run(const gb_address_run *run, unsigned kinds, const gb_de
 }
 
 gb_status gb_ledger_read(unsigned kinds, const gb_device *device, gb_records *out) {
-    lock_ledger();
+    gb_ledger_lock();
     gb_status status = GB_OK;
     for (int64_t i = 0; i < blocks.count && status == GB_OK; i++) {
         status = read_run(blocks.runs[i], kinds, device, out);
     }
-    unlock_ledger();
+    gb_ledger_unlock();
     return status;
 }
