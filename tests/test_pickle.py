@@ -113,16 +113,33 @@ def test_out_of_band_the_host_sends_its_own_memory(order):
     assert np.asarray(memory).ctypes.data == buffer.ptr
 
 
-def test_out_of_band_device_memory_is_downloaded_once_and_uploaded_in_place():
-    buffer, sent = gb.zeros(8 * MiB, "u1"), []
+def peak_memory_of(call):
     tracemalloc.start()
     try:
-        data = pickle.dumps(buffer, 5, buffer_callback=sent.append)
-        pickle.loads(data, buffers=sent)
-        _, peak = tracemalloc.get_traced_memory()
+        call()
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def test_out_of_band_device_memory_is_downloaded_once_and_uploaded_in_place():
+    buffer, sent = gb.zeros(8 * MiB, "u1"), []
+    peak = peak_memory_of(
+        lambda: pickle.loads(pickle.dumps(buffer, 5, buffer_callback=sent.append), buffers=sent)
+    )
     assert 8 * MiB <= peak < 9 * MiB
+
+
+def test_in_band_the_values_are_copied_once(kind, tmp_path):
+    buffer = gb.zeros(8 * MiB, "u1", kind=kind)
+    with (tmp_path / "buffer.pickle").open("wb") as file:
+        assert 8 * MiB <= peak_memory_of(lambda: pickle.dump(buffer, file, 4)) < 9 * MiB
+
+
+def test_the_gaps_of_a_record_hold_the_buffers_own_bytes():
+    raw = random_array(800, "u1")
+    records = gb.from_numpy(raw).view(np.dtype("u1,u4", align=True))
+    assert raw.tobytes() in pickle.dumps(records, 4)
 
 
 def samples(**where):

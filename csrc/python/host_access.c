@@ -29,12 +29,15 @@ PyObject *gb_buffer_host_view(gb_buffer *self, bool writable) {
                                                       : gb_buffer_as_array(self, writable);
 }
 
+// `array` is nullptr if making it failed.
+static bool fill_new_array(PyObject *array, gb_buffer *self, const gb_order *order) {
+    return array &&
+           gb_transfer(array, (PyObject *)self, NPY_UNSAFE_CASTING, GB_FRESH_DST, order) == 0;
+}
+
 PyObject *gb_buffer_download(gb_buffer *self, PyArray_Descr *dtype, const gb_order *order) {
     GB_OWNED PyObject *array = gb_new_array(self->ndim, self->shape_and_strides, dtype);
-    return array && gb_transfer(array, (PyObject *)self, NPY_UNSAFE_CASTING, GB_FRESH_DST, order) ==
-                        0
-               ? Py_NewRef(array)
-               : nullptr;
+    return fill_new_array(array, self, order) ? Py_NewRef(array) : nullptr;
 }
 
 static PyArray_Descr *dtype_or_own(const gb_buffer *self, PyObject *given) {
@@ -170,7 +173,26 @@ static PyObject *private_view(PyObject *module, PyObject *object) {
                : gb_buffer_as_array(buffer, !buffer->readonly);
 }
 
+static PyObject *bytes_of(PyObject *, PyObject *object) {
+    if (gb_require_buffer(object) < 0) {
+        return nullptr;
+    }
+    gb_buffer *buffer = (gb_buffer *)object;
+    const gb_layout layout = gb_buffer_layout(buffer);
+    GB_OWNED PyObject *bytes =
+        PyBytes_FromStringAndSize(nullptr, gb_buffer_size(buffer) * layout.itemsize);
+    if (!bytes) {
+        return nullptr;
+    }
+    GB_OWNED PyObject *array = PyArray_NewFromDescr(
+        &PyArray_Type, (PyArray_Descr *)Py_NewRef((PyObject *)buffer->dtype), layout.ndim,
+        layout.shape, nullptr, PyBytes_AsString(bytes), NPY_ARRAY_WRITEABLE, nullptr);
+    return fill_new_array(array, buffer, &gb_default_order) ? Py_NewRef(bytes) : nullptr;
+}
+
 PyMethodDef gb_host_access_functions[] = {
+    {"bytes_of", bytes_of, METH_O,
+     "bytes_of(buffer, /)\n--\n\nThe items in C order, copied once, into a bytes object."},
     {"wait_to_access", wait_to_access, METH_O,
      "wait_to_access(buffer, /)\n--\n\nWait as a call with no stream would, without exposing the "
      "memory."},

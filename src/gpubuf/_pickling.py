@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
-from gpubuf._core import Buffer, from_numpy, placement_of
+from gpubuf._core import Buffer, bytes_of, from_numpy, placement_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,6 +25,13 @@ _OUT_OF_BAND_PROTOCOL = 5
 def _briefly(dtype: np.dtype[Any]) -> np.dtype[Any] | str:
     """A plain number's dtype as a string, which pickles in a fraction of the time."""
     return dtype.str if dtype.isbuiltin == 1 and dtype.kind in "biufc" else dtype
+
+
+def _pickle_buffer_of(rows: Buffer) -> PickleBuffer:
+    # A view exposes the memory, which only pays if it saves the one copy that there would be.
+    in_place = rows.c_contiguous and rows.kind != "device"
+    # As bytes, since the buffer protocol has no format for some dtypes.
+    return PickleBuffer(np.frombuffer(np.asarray(rows) if in_place else rows.to_numpy(), "u1").data)
 
 
 class _Values:
@@ -42,11 +49,7 @@ class _Values:
         order = "F" if placement_of(buffer)["order"] == "F" else "C"
         rows = buffer.T if order == "F" else buffer
         out_of_band = operator.index(protocol) >= _OUT_OF_BAND_PROTOCOL
-        # A view exposes the memory, which only pays if it saves the one copy that there would be.
-        in_place = out_of_band and rows.c_contiguous and rows.kind != "device"
-        # As bytes, since the buffer protocol has no format for some dtypes.
-        data = np.frombuffer(np.asarray(rows) if in_place else rows.to_numpy(), np.uint8)
-        payload = PickleBuffer(data.data) if out_of_band else data.tobytes()
+        payload = _pickle_buffer_of(rows) if out_of_band else bytes_of(rows)
         return np.ndarray, (buffer.shape, _briefly(buffer.dtype), payload, 0, None, order)
 
 
