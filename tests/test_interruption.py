@@ -119,6 +119,17 @@ def test_the_copy_engine_gets_at_most_a_gib_at_a_time(dst_place, src_place):
     assert_identical(dst[::MiB], marks)
 
 
+@pytest.mark.backends("fake")
+def test_over_a_gib_of_the_wider_type_is_cut_into_parts(threads):
+    src = gb.empty((GiB + MiB) // 16, "c16", kind="pinned")
+    dst, marks = gb.empty(src.shape, "c8"), np.arange(1025, dtype="c8")
+    src[:: MiB // 16] = marks
+    fake_driver.reset_counters()
+    gb.copy(dst, src)
+    assert fake_driver.moved_bytes("upload") == src.nbytes
+    assert_identical(dst[:: MiB // 16], marks)
+
+
 WAITS = {
     "its own work": lambda buffer, stream: buffer.to_numpy(),
     "a host view": lambda buffer, stream: np.asarray(buffer),

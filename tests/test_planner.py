@@ -37,7 +37,7 @@ def table(names, cases):
         "host": (DST_SQUARE, SRC_SQUARE, (PINNED, PAGEABLE), "host"),
         "upload": (DST_SQUARE, SRC_SQUARE, (GPU, PINNED), "upload"),
         "download": (DST_SQUARE, SRC_SQUARE, (PAGEABLE, GPU), "download"),
-        "two GPUs": (DST_SQUARE, SRC_SQUARE, (OTHER_GPU, GPU), "peer"),
+        "two GPUs": (DST_SQUARE, SRC_SQUARE, (OTHER_GPU, GPU), "relay"),
         "scalar": (DST_SQUARE, of("f4"), (GPU, PAGEABLE), "fill"),
         "scalar of an odd size": (to("V3", N), of("V3"), (GPU, PAGEABLE), "upload"),
         "scalar on the GPU": (DST_SQUARE, of("f4"), (GPU, GPU), "device"),
@@ -45,10 +45,6 @@ def table(names, cases):
 )
 def test_route(dst, src, places, route):
     assert Plan(dst, src, *places).route == route
-
-
-def test_gpus_that_cannot_reach_each_other_relay():
-    assert Plan(DST_SQUARE, SRC_SQUARE, OTHER_GPU, GPU, connected=False).route == "relay"
 
 
 @pytest.mark.parametrize("upload", [True, False], ids=["upload", "download"])
@@ -101,6 +97,28 @@ def test_the_narrower_type_crosses_or_else_the_hosts(on_gpu, on_host, wire):
         for plan in Plan(gpu, host, GPU, PINNED), Plan(host, gpu, PINNED, GPU):
             assert plan.wire.dtype == expected
             assert plan.bytes == count * np.dtype(expected).itemsize
+
+
+@table(
+    ("on_host", "place", "wire", "legs"),
+    {
+        "pinned": (of("f8", N, N), PINNED, "f8", "transfer kernel"),
+        "wide rows": (of("f8", N, 2 * N)[:, :N], PINNED, "f8", "transfer kernel"),
+        "stepped": (of("f8", N, 2 * N)[:, ::2], PINNED, "f4", "host transfer"),
+        "small": (of("f8", 2, N), PINNED, "f4", "host transfer"),
+        "pageable": (of("f8", N, N), PAGEABLE, "f4", "host transfer"),
+    },
+)
+def test_with_few_threads_the_wider_type_crosses_if_that_spares_the_host(
+    on_host, place, wire, legs
+):
+    on_gpu = to("f4", *on_host.shape)
+    up, down = (
+        Plan(on_gpu, on_host, GPU, place, threads=2),
+        Plan(on_host, on_gpu, place, GPU, threads=2),
+    )
+    assert up.wire.dtype == down.wire.dtype == wire
+    assert list(up.legs(0)) == list(down.legs(0))[::-1] == legs.split()
 
 
 def test_a_broadcast_row_is_uploaded_once():
@@ -162,8 +180,11 @@ def random_copies(count, max_items, converting=0.4):
 
 
 def random_crossings(count, max_items):
-    for (dst, src), places in zip(random_copies(count, max_items), itertools.cycle(CROSSINGS)):
-        plan = Plan(dst, src, *places)
+    settings = itertools.cycle(itertools.product((16, 2), CROSSINGS))
+    for (dst, src), (threads, places) in zip(
+        random_copies(count, max_items), settings, strict=False
+    ):
+        plan = Plan(dst, src, *places, threads=threads)
         if plan.route != "fill":
             yield dst, src, plan
 

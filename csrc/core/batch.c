@@ -54,7 +54,7 @@ static bool repeats_src(const gb_loop *loop) {
 // GB_ROUTE_NOTHING for a copy that is better off alone.
 static gb_route batched_route(const gb_copy *copy, const gb_device **out_device) {
     const gb_loop *loop = &copy->loop;
-    gb_route route = gb_plan_route(loop, copy->places, false);
+    gb_route route = gb_plan_route(loop, copy->places);
     if (route == GB_ROUTE_HOST) {
         *out_device = nullptr;
         return gb_host_cost(loop) < GB_MAX_BRIEF ? route : GB_ROUTE_NOTHING;
@@ -67,8 +67,7 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
         route == GB_ROUTE_DEVICE ? GB_MAX_BATCHED_ON_DEVICE : GB_MAX_BATCHED;
     const bool small = gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <=
                        (packed ? GB_MAX_BATCHED_PAGEABLE : most_unpacked);
-    const bool one_gpu =
-        route == GB_ROUTE_UPLOAD || route == GB_ROUTE_DOWNLOAD || route == GB_ROUTE_DEVICE;
+    const bool one_gpu = gb_route_crosses(route) || route == GB_ROUTE_DEVICE;
     return small && one_gpu ? route : GB_ROUTE_NOTHING;
 }
 

@@ -6,6 +6,7 @@
 #include "core/locate.h"
 #include "core/overlap.h"
 #include "core/paging.h"
+#include "core/workers.h"
 
 static constexpr int64_t RELAY_BYTES = 16 * GB_MIB;
 // What is handed to the copy engine cannot be interrupted, and this takes it some 20 to 80 ms.
@@ -27,14 +28,18 @@ gb_status gb_copy_create(const gb_array arrays[2], gb_allocation *const allocati
     return GB_OK;
 }
 
+void gb_copy_plan_unconnected(const gb_copy *copy, gb_plan *out) {
+    gb_plan_copy(&copy->loop, copy->places, gb_thread_count(), out);
+}
+
 gb_status gb_copy_plan(const gb_copy *copy, gb_plan *out) {
     const gb_place *places = copy->places;
-    gb_plan_copy(&copy->loop, places, false, out);
+    gb_copy_plan_unconnected(copy, out);
     // CUDA maps an import for the GPU that opened it, and promises nothing to that one's peers.
     if (out->route == GB_ROUTE_RELAY && !gb_is_import(copy->allocations[GB_SRC])) {
         bool connected = false;
         GB_TRY(gb_gpu_connect(places[GB_DST].gpu, places[GB_SRC].gpu, &connected));
-        gb_plan_copy(&copy->loop, places, connected, out);
+        out->route = connected ? GB_ROUTE_PEER : GB_ROUTE_RELAY;
     }
     return GB_OK;
 }
@@ -77,15 +82,17 @@ static gb_status relay_part(const gb_copy *part) {
     return copy_through_temporary(part, nullptr);
 }
 
-static int64_t wire_size(const gb_copy *copy) {
-    return gb_number_size(gb_wire_type(&copy->loop, GB_SRC).number);
+static int64_t wire_size(const gb_plan *plan) {
+    const gb_type wire =
+        gb_route_crosses(plan->route) ? plan->crossing.wire : gb_wire_type(&plan->loop, GB_SRC);
+    return gb_number_size(wire.number);
 }
 
-static gb_status run_in_parts(const gb_copy *copy, gb_route route, int64_t part_bytes,
+static gb_status run_in_parts(const gb_copy *copy, const gb_plan *plan, int64_t part_bytes,
                               gb_status (*run)(const gb_copy *part)) {
-    const bool repeats_cross_once = route == GB_ROUTE_UPLOAD || route == GB_ROUTE_RELAY;
+    const bool repeats_cross_once = plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_RELAY;
     gb_tiling parts;
-    gb_tiling_create(&copy->loop, GB_SRC, part_bytes / wire_size(copy), repeats_cross_once, &parts);
+    gb_tiling_create(&copy->loop, GB_SRC, part_bytes / wire_size(plan), repeats_cross_once, &parts);
     gb_copy part = *copy;
     for (int64_t index = 0; index < parts.count; index++) {
         gb_tiling_cut(&parts, &copy->loop, index, &part.loop);
@@ -96,12 +103,12 @@ static gb_status run_in_parts(const gb_copy *copy, gb_route route, int64_t part_
 }
 
 // Whether the GPU moves that much over a link, with no leg on the host to set the pace.
-static bool keeps_link_busy_for_long(const gb_copy *copy, const gb_plan *plan) {
-    if (plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD) {
+static bool keeps_link_busy_for_long(const gb_plan *plan) {
+    if (gb_route_crosses(plan->route)) {
         return !plan->crossing.packs && plan->crossing.bytes > MAX_LINK_BYTES;
     }
     return plan->route == GB_ROUTE_PEER &&
-           gb_loop_items(&copy->loop) * wire_size(copy) > MAX_LINK_BYTES;
+           gb_loop_items(&plan->loop) * wire_size(plan) > MAX_LINK_BYTES;
 }
 
 gb_status gb_copy_execute(const gb_copy *copy) {
@@ -109,8 +116,8 @@ gb_status gb_copy_execute(const gb_copy *copy) {
     const gb_place *src = &copy->places[GB_SRC];
     gb_plan plan;
     GB_TRY(gb_copy_plan(copy, &plan));
-    if (keeps_link_busy_for_long(copy, &plan)) {
-        return run_in_parts(copy, plan.route, MAX_LINK_BYTES, gb_copy_execute);
+    if (keeps_link_busy_for_long(&plan)) {
+        return run_in_parts(copy, &plan, MAX_LINK_BYTES, gb_copy_execute);
     }
     switch (plan.route) {
     case GB_ROUTE_NOTHING: return GB_OK;
@@ -119,7 +126,7 @@ gb_status gb_copy_execute(const gb_copy *copy) {
     case GB_ROUTE_HOST:
         GB_TRY(dst->space == GB_PAGEABLE ? gb_touch(gb_untouched_dst(&plan.loop)) : GB_OK);
         return gb_host_copy(&plan.loop);
-    case GB_ROUTE_RELAY: return run_in_parts(copy, plan.route, RELAY_BYTES, relay_part);
+    case GB_ROUTE_RELAY: return run_in_parts(copy, &plan, RELAY_BYTES, relay_part);
     case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan, &gb_plain_mover);
     case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan, &gb_plain_mover);
     default: return gb_copy_on_gpu(dst->gpu, &plan);

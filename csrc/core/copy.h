@@ -21,6 +21,8 @@ gb_status gb_copy_run_unordered(gb_copy *);
 // The following need a copy that has been located.
 
 gb_status gb_copy_plan(const gb_copy *, gb_plan *out);
+// As if no GPU could read another's memory, so with no call of the driver.
+void gb_copy_plan_unconnected(const gb_copy *, gb_plan *out);
 
 // Waits for nothing, and is complete on return.
 gb_status gb_copy_execute(const gb_copy *);

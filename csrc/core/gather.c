@@ -4,6 +4,7 @@
 #include "core/host_copy.h"
 #include "core/inquiry.h"
 #include "core/locate.h"
+#include "core/workers.h"
 
 // Where the imaginary array starts, and the most that it spans. No real address comes near.
 static constexpr int64_t IMAGINARY = (int64_t)1 << 60;
@@ -69,7 +70,7 @@ static gb_status upload(const gb_copy *first, const gb_rows *rows, gb_range arou
 
     gb_plan plan;
     const gb_place places[2] = {{GB_ON_GPU, dst->device}, {GB_PAGEABLE, nullptr}};
-    gb_plan_copy(&whole, places, false, &plan);
+    gb_plan_copy(&whole, places, gb_thread_count(), &plan);
     return gb_copy_across_link(dst->device, &plan, &(gb_piece_mover){move_rows, &self});
 }
 

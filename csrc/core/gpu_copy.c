@@ -87,8 +87,8 @@ gb_status gb_enqueue_unstaged(const gb_device *device, gb_stream stream, const g
     gpu_copy copy;
     copy.device = device;
     copy.plan = plan;
-    const bool crosses = plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD;
-    return (crosses ? enqueue_chunk : enqueue_whole)(&copy, &(gb_chunk){}, stream);
+    return (gb_route_crosses(plan->route) ? enqueue_chunk : enqueue_whole)(&copy, &(gb_chunk){},
+                                                                           stream);
 }
 
 // Pages can be faulted in just ahead of a download that goes through its array from end to end.

@@ -6,6 +6,11 @@
 
 #include <math.h>
 
+// A thread moves about 8 GB/s, and PCIe 4 carries 25, so fewer than this hold the link up.
+enum { MIN_CONVERTING_THREADS = 4 };
+// From this size on, that costs several times as much as starting a kernel.
+static constexpr int64_t MIN_WIDE_CROSSING = 512 * GB_KIB;
+
 static bool copies_onto_itself(const gb_loop *loop) {
     for (int i = 0; i < loop->ndim; i++) {
         if (loop->axes[i].stride[GB_DST] != loop->axes[i].stride[GB_SRC]) {
@@ -15,7 +20,7 @@ static bool copies_onto_itself(const gb_loop *loop) {
     return loop->address[GB_DST] == loop->address[GB_SRC] && !gb_loop_converts(loop);
 }
 
-gb_route gb_plan_route(const gb_loop *loop, const gb_place places[2], bool connected) {
+gb_route gb_plan_route(const gb_loop *loop, const gb_place places[2]) {
     if (gb_loop_items(loop) == 0 || copies_onto_itself(loop)) {
         return GB_ROUTE_NOTHING;
     }
@@ -29,10 +34,7 @@ gb_route gb_plan_route(const gb_loop *loop, const gb_place places[2], bool conne
     if (!from_gpu) {
         return gb_loop_fill_size(loop) > 0 ? GB_ROUTE_FILL : GB_ROUTE_UPLOAD;
     }
-    if (places[GB_DST].gpu == places[GB_SRC].gpu) {
-        return GB_ROUTE_DEVICE;
-    }
-    return connected ? GB_ROUTE_PEER : GB_ROUTE_RELAY;
+    return places[GB_DST].gpu == places[GB_SRC].gpu ? GB_ROUTE_DEVICE : GB_ROUTE_RELAY;
 }
 
 gb_type gb_wire_type(const gb_loop *loop, gb_side host) {
@@ -114,7 +116,19 @@ static void spare_the_kernel(gb_loop *loop, const gb_place places[2], gb_crossin
     }
 }
 
-static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2], gb_crossing *out) {
+// Lets the host's type cross, though it is the wider, if the host then has nothing to do.
+static void spare_the_host(gb_loop *loop, const gb_place places[2], gb_crossing *out) {
+    gb_crossing wide;
+    wide.host = out->host;
+    start_crossing(loop, wide.host, loop->type[wide.host], &wide);
+    plan_chunks(loop, places, GB_MAX_CHUNK, &wide);
+    if (!wide.packs && wide.bytes >= MIN_WIDE_CROSSING) {
+        *out = wide;
+    }
+}
+
+static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2], int threads,
+                          gb_crossing *out) {
     const gb_side gpu = gb_other_side(host);
     out->host = host;
     start_crossing(loop, host, gb_wire_type(loop, host), out);
@@ -128,6 +142,9 @@ static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2],
     // Small chunks only serve to overlap the host's leg with the link's.
     if (!out->packs) {
         plan_chunks(loop, places, GB_MAX_CHUNK, out);
+        if (threads < MIN_CONVERTING_THREADS && !gb_same_type(out->wire, loop->type[host])) {
+            spare_the_host(loop, places, out);
+        }
     }
     if (out->packs) {
         plan_chunks(loop, places, gb_chunk_bytes(out->bytes), out);
@@ -137,18 +154,17 @@ static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2],
     }
 }
 
-void gb_plan_copy(const gb_loop *loop, const gb_place places[2], bool connected, gb_plan *out) {
+void gb_plan_copy(const gb_loop *loop, const gb_place places[2], int threads, gb_plan *out) {
     gb_loop_copy(&out->loop, loop);
-    out->route = gb_plan_route(loop, places, connected);
-    if (out->route == GB_ROUTE_UPLOAD || out->route == GB_ROUTE_DOWNLOAD) {
-        plan_crossing(&out->loop, out->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST, places,
+    out->route = gb_plan_route(loop, places);
+    if (gb_route_crosses(out->route)) {
+        plan_crossing(&out->loop, out->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST, places, threads,
                       &out->crossing);
     }
 }
 
 bool gb_crosses_unstaged(const gb_plan *plan) {
-    return (plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD) &&
-           !plan->crossing.packs && !plan->crossing.reorders;
+    return gb_route_crosses(plan->route) && !plan->crossing.packs && !plan->crossing.reorders;
 }
 
 bool gb_skips_transfer(const gb_crossing *crossing) {

@@ -20,11 +20,15 @@ typedef enum {
     GB_ROUTE_HOST,
     GB_ROUTE_FILL,
     GB_ROUTE_DEVICE,
-    GB_ROUTE_PEER,
-    GB_ROUTE_RELAY, // between GPUs that cannot reach each other
+    GB_ROUTE_RELAY, // between two GPUs, through the host
+    GB_ROUTE_PEER,  // which gb_copy_plan makes of a relay, if dst's GPU can read src's
     GB_ROUTE_UPLOAD,
     GB_ROUTE_DOWNLOAD,
 } gb_route;
+
+GB_INLINE bool gb_route_crosses(gb_route route) {
+    return route == GB_ROUTE_UPLOAD || route == GB_ROUTE_DOWNLOAD;
+}
 
 // How an upload or a download crosses the link. It goes in chunks, each in the host array's order,
 // unless it is so small that the host saves a kernel by using the GPU's.
@@ -44,9 +48,9 @@ typedef struct {
     gb_crossing crossing; // only in an upload or a download
 } gb_plan;
 
-// `loop` is arranged for dst. `connected` says whether dst's GPU can read src's.
-gb_route gb_plan_route(const gb_loop *, const gb_place places[2], bool connected);
-void gb_plan_copy(const gb_loop *, const gb_place places[2], bool connected, gb_plan *out);
+// `loop` is arranged for dst. `threads` is how many the host has for its leg.
+gb_route gb_plan_route(const gb_loop *, const gb_place places[2]);
+void gb_plan_copy(const gb_loop *, const gb_place places[2], int threads, gb_plan *out);
 
 // Whether it is an upload or a download that the copy engine does alone.
 bool gb_crosses_unstaged(const gb_plan *);

@@ -12,7 +12,7 @@ enum { MAX_COPIES = 256 };
 // the host reads.
 static const gb_device *sole_gpu(const gb_copy *copy) {
     gb_plan plan;
-    gb_plan_copy(&copy->loop, copy->places, false, &plan);
+    gb_copy_plan_unconnected(copy, &plan);
     if (plan.route == GB_ROUTE_DEVICE) {
         return copy->places[GB_DST].gpu;
     }
@@ -42,9 +42,8 @@ gb_series gb_series_starting_at(const gb_copy_list *copies, int64_t begin, int64
 static gb_status enqueue_all(const void *context, const gb_chunk *, gb_stream stream) {
     const gb_series *series = context;
     for (int64_t index = series->begin; index < series->end; index++) {
-        const gb_copy *copy = gb_copy_list_at(series->copies, index);
         gb_plan plan;
-        gb_plan_copy(&copy->loop, copy->places, false, &plan);
+        gb_copy_plan_unconnected(gb_copy_list_at(series->copies, index), &plan);
         GB_TRY(gb_enqueue_unstaged(series->device, stream, &plan));
     }
     return GB_OK;

@@ -26,7 +26,7 @@ static gb_status claim_all(const copies *all, gb_claim *claim) {
 
 // A launch carries one word with it, so on a stream even a lone item goes as a fill.
 static void plan_for_stream(const gb_copy *copy, gb_plan *out) {
-    gb_plan_copy(&copy->loop, copy->places, false, out);
+    gb_copy_plan_unconnected(copy, out);
     if (out->route == GB_ROUTE_UPLOAD && !copy->places[GB_SRC].gpu &&
         gb_loop_is_one_word(&copy->loop)) {
         gb_loop_copy(&out->loop, &copy->loop);
@@ -148,7 +148,7 @@ static bool is_managed(const gb_allocation *allocation) {
 // bytes.
 static gb_task_length length_of(const gb_copy *copy) {
     const gb_loop *loop = &copy->loop;
-    const gb_route route = gb_plan_route(loop, copy->places, false);
+    const gb_route route = gb_plan_route(loop, copy->places);
     const int64_t bytes = gb_loop_items(loop) * gb_loop_widest_item(loop);
     const bool stays_on_gpu = (route == GB_ROUTE_DEVICE || route == GB_ROUTE_FILL) &&
                               !is_managed(copy->allocations[GB_DST]) &&

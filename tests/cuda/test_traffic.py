@@ -37,10 +37,21 @@ def bytes_across(way, dst, src):
     ("dst_type", "src_type"),
     [("f4", "u1"), ("f4", "f8"), ("f2", "f4"), ("c16", "i2"), ("f8", ">f4")],
 )
-def test_the_narrower_type_crosses(way, host, dst_type, src_type):
+@pytest.mark.parametrize("threads", [8], indirect=True)
+def test_the_narrower_type_crosses(way, host, dst_type, src_type, threads):
     dst_place, src_place = places_of(way, host)
     dst, src = Twin.random(MiB, dst_type, dst_place), Twin.random(MiB, src_type, src_place)
     assert bytes_across(way, dst, src) == min(dst.model.nbytes, src.model.nbytes)
+
+
+@each_way
+@pytest.mark.parametrize(("gpu_type", "host_type"), [("f4", "f8"), ("u1", ">i4"), ("c8", "c16")])
+@pytest.mark.parametrize("index", [..., np.s_[::-1, 3:-4]], ids=["whole", "rows"])
+def test_with_few_threads_the_gpu_converts_pinned_memory(way, gpu_type, host_type, index, threads):
+    on_gpu = Twin.random((701, 1031), gpu_type, "device")[index]
+    on_host = Twin.random((701, 1031), host_type, "pinned")[index]
+    dst, src = (on_gpu, on_host) if way == "upload" else (on_host, on_gpu)
+    assert bytes_across(way, dst, src) == on_host.model.nbytes
 
 
 @each_host_place

@@ -169,12 +169,12 @@ class Plan(Structure):
         ("chunks", c_int64),
     )
 
-    def __init__(self, dst, src, dst_place, src_place, *, connected=True):
+    def __init__(self, dst, src, dst_place, src_place, *, threads=16):
         super().__init__()
         self.loop = Loop.create(dst, src)
         self._plan = ctypes.create_string_buffer(constant("plan_bytes"))
         places = dst_place, src_place
-        library().shim_plan(byref(self.loop), *places, connected, self._plan, byref(self))
+        library().shim_plan(byref(self.loop), *places, threads, self._plan, byref(self))
         self.route = self.route_name.decode()
 
     def legs(self, index):

@@ -42,11 +42,11 @@ typedef struct {
     int64_t bytes, chunk_bytes, chunks;
 } plan_summary;
 
-void shim_plan(const gb_loop *loop, int dst_place, int src_place, bool connected, gb_plan *plan,
+void shim_plan(const gb_loop *loop, int dst_place, int src_place, int threads, gb_plan *plan,
                plan_summary *out) {
-    gb_plan_copy(loop, (gb_place[]){places[dst_place], places[src_place]}, connected, plan);
+    gb_plan_copy(loop, (gb_place[]){places[dst_place], places[src_place]}, threads, plan);
     out->route = route_names[plan->route];
-    if (plan->route == GB_ROUTE_UPLOAD || plan->route == GB_ROUTE_DOWNLOAD) {
+    if (gb_route_crosses(plan->route)) {
         out->wire = plan->crossing.wire;
         out->packs = plan->crossing.packs;
         out->reorders = plan->crossing.reorders;
