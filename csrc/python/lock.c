@@ -64,59 +64,49 @@ void gb_py_lock_give_back(gb_py_lock *self, bool after_change) {
     }
 }
 
-// For Python's `with`. Of a pair, the one for reading has the lock, and the other refers to that.
-typedef struct guard {
+typedef struct {
     PyObject_HEAD
-    struct guard *reading;
-    gb_py_lock lock;
+    PyObject *owner;
+    gb_py_lock *lock;
+    bool to_change;
 } guard;
 
 static PyTypeObject *guard_type;
 
-static gb_py_lock *lock_of(guard *self) {
-    return self->reading ? &self->reading->lock : &self->lock;
+PyObject *gb_py_lock_guard(gb_py_lock *lock, PyObject *owner, bool to_change) {
+    guard *self = (guard *)PyType_GenericAlloc(guard_type, 0);
+    if (self) {
+        self->owner = Py_NewRef(owner);
+        self->lock = lock;
+        self->to_change = to_change;
+    }
+    return (PyObject *)self;
 }
 
 static PyObject *enter(guard *self, PyObject *) {
-    return gb_py_lock_take(lock_of(self), self->reading) < 0 ? nullptr : Py_NewRef(Py_None);
+    return gb_py_lock_take(self->lock, self->to_change) < 0 ? nullptr : Py_NewRef(Py_None);
 }
 
 static PyObject *leave(guard *self, PyObject *const *, Py_ssize_t) {
-    gb_py_lock_give_back(lock_of(self), self->reading);
+    gb_py_lock_give_back(self->lock, self->to_change);
     return Py_NewRef(Py_None);
 }
 
 static void destroy(guard *self) {
-    Py_XDECREF((PyObject *)self->reading);
+    Py_DECREF(self->owner);
     PyObject_Free(self);
     Py_DECREF(guard_type);
 }
 
-static PyObject *vector_lock(PyObject *, PyObject *) {
-    GB_OWNED guard *reading = (guard *)PyType_GenericAlloc(guard_type, 0);
-    GB_OWNED guard *changing = reading ? (guard *)PyType_GenericAlloc(guard_type, 0) : nullptr;
-    if (!changing) {
-        return nullptr;
-    }
-    gb_py_lock_start(&reading->lock, "Vector");
-    changing->reading = (guard *)Py_NewRef((PyObject *)reading);
-    return PyTuple_Pack(2, reading, changing);
-}
-
-int gb_py_add_locks(PyObject *module) {
+int gb_py_create_guard_type(PyObject *) {
     static PyMethodDef methods[] = {
         {"__enter__", GB_METHOD(enter), METH_NOARGS, nullptr},
         {"__exit__", GB_METHOD(leave), METH_FASTCALL, nullptr},
-        {},
-    };
-    static PyMethodDef functions[] = {
-        {"vector_lock", vector_lock, METH_NOARGS,
-         "vector_lock()\n--\n\nA new lock, as two context managers: to read, and to change."},
         {},
     };
     static PyType_Slot slots[] = {{Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {}};
     const PyType_Spec spec = {"gpubuf._core.Guard", sizeof(guard), 0,
                               Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     guard_type = gb_py_create_type(nullptr, spec);
-    return guard_type ? PyModule_AddFunctions(module, functions) : -1;
+    return guard_type ? 0 : -1;
 }

@@ -21,3 +21,6 @@ void gb_py_lock_start(gb_py_lock *, const char *container);
 // Signals' handlers run while it waits.
 int gb_py_lock_take(gb_py_lock *, bool to_change);
 void gb_py_lock_give_back(gb_py_lock *, bool after_change);
+
+// The lock as a context manager, which keeps alive the `owner` in which it lies.
+PyObject *gb_py_lock_guard(gb_py_lock *, PyObject *owner, bool to_change);

@@ -17,7 +17,8 @@ extern PyMethodDef gb_settings_functions[];
 
 int gb_py_add_device_info_type(PyObject *module);
 int gb_py_add_accounting_types(PyObject *module);
-int gb_py_add_locks(PyObject *module);
+int gb_py_create_guard_type(PyObject *module);
+int gb_py_add_vector_storage_type(PyObject *module);
 int gb_py_add_mirror_types(PyObject *module);
 int gb_py_add_c_api(PyObject *module);
 int gb_py_report_unraisable_failures(PyObject *module);

@@ -10,12 +10,12 @@ import numpy as np
 
 from gpubuf._core import (
     Buffer,
+    VectorStorage,
     copy,
     count_references,
     full,
     placement_of,
     synchronize,
-    vector_lock,
     wait_to_access,
     wrap,
     zeros,
@@ -41,9 +41,7 @@ class Vector(PickledByValue):
     See `empty` for the placement. Its `stream` orders only the first zeroing.
     """
 
-    _own_attributes = frozenset(
-        {"_storage", "_placement", "_item_shape", "_count", "_reading", "_changing"}
-    )
+    _own_attributes = frozenset({"_storage", "_placement", "_reading", "_changing"})
 
     def __init__(
         self,
@@ -54,42 +52,34 @@ class Vector(PickledByValue):
         **placement: Unpack[_Placement],
     ) -> None:
         # Never handed out itself, so that every outside holder shows in its reference count.
-        self._storage = zeros((capacity, *as_tuple(item_shape)), dtype, **placement)
-        self._item_shape = self._storage.shape[1:]
+        buffer = zeros((capacity, *as_tuple(item_shape)), dtype, **placement)
         # By the time of a growth, the default device may have changed, and so may the pitch.
-        self._placement = placement_of(self._storage)
+        self._placement = placement_of(buffer)
         if placement.get("pitch") is None:
             self._placement.update({"pitch": None, "pitched": bool(placement.get("pitched"))})
-        # The count stays on the host, where it is free to read, until someone asks for `counter`.
-        self._count: int | Buffer = 0
-        self._reading, self._changing = vector_lock()
+        self._storage = VectorStorage(buffer)
+        self._reading, self._changing = self._storage.guard(False), self._storage.guard(True)
 
     @property
     def capacity(self) -> int:
         """The number of items that fit without growing."""
-        return len(self._storage)
+        return len(self._storage.buffer)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The NumPy dtype of `data`."""
-        return self._storage.dtype
+        return self._storage.buffer.dtype
 
     @property
     def item_shape(self) -> tuple[int, ...]:
         """The shape of one item."""
-        return self._item_shape
+        return self._storage.buffer.shape[1:]
 
     @property
     def count(self) -> int:
         """The number of items in use. Raises ValueError if a kernel pushed it past the capacity."""
         with self._reading:
-            count = int(self._count)
-            if count > self.capacity:
-                raise ValueError(
-                    f"the counter holds {count}, past the capacity of {self.capacity}: "
-                    "call clear() or set count to recover"
-                )
-            return count
+            return self._storage.count
 
     @count.setter
     def count(self, count: SupportsIndex) -> None:
@@ -97,30 +87,35 @@ class Vector(PickledByValue):
         with self._changing:
             if not 0 <= count <= self.capacity:
                 raise ValueError(f"count must be from 0 to {self.capacity}, not {count}")
-            self._store_count(count)
+            self._storage.count = count
 
     @property
     def counter(self) -> Buffer:
         """The count as a 0-d uint64 Buffer, which kernels may change. It never moves."""
         with self._reading:
-            if not isinstance(self._count, Buffer):
-                like = self._storage
-                self._count = full(
-                    (), self._count, np.uint64, kind=like.kind, device=like.device, label=like.label
+            storage, like = self._storage, self._storage.buffer
+            if storage.counter is None:
+                storage.counter = full(
+                    (),
+                    storage.count,
+                    np.uint64,
+                    kind=like.kind,
+                    device=like.device,
+                    label=like.label,
                 )
-            return self._count
+            return storage.counter
 
     @property
     def data(self) -> Buffer:
         """A view of the first `count` items."""
         with self._reading:
-            return self._storage[: self.count]
+            return self._storage.buffer[: self.count]
 
     @property
     def storage(self) -> Buffer:
         """A view of all `capacity` items, for a kernel to append to."""
         with self._reading:
-            return self._storage[:]
+            return self._storage.buffer[:]
 
     def fill(self, value: _Source) -> None:
         """Set the items in use to `value`, which is broadcast."""
@@ -133,18 +128,7 @@ class Vector(PickledByValue):
         If that fails, `data` and `capacity` are as they were.
         """
         array = items if isinstance(items, _ARRAYS) else self._as_array(items)
-        shape = array.shape
-        if not shape or shape[1:] != self._item_shape:
-            raise ValueError(f"cannot split shape {shape} into items of {self._item_shape}")
-        with self._changing:
-            storage = self._storage
-            start = self._count if isinstance(self._count, int) else self.count
-            end = start + shape[0]
-            if end > len(storage):
-                storage = self._grown(max(end, 2 * self.capacity))
-            copy(storage[start:end], array)
-            self._store_count(end)
-            self._storage = storage
+        self._storage.append(array, self._at_least_doubled)
 
     def reserve(self, capacity: SupportsIndex) -> None:
         """Grow to `capacity`, unless that many items fit already."""
@@ -155,25 +139,25 @@ class Vector(PickledByValue):
             if capacity > self.capacity:
                 # Raises after an overflow, which more room would pass off as a valid count.
                 _ = self.count
-                self._storage = self._grown(capacity)
+                self._storage.buffer = self._grown(capacity)
 
     def clear(self) -> None:
         """Set `count` to 0."""
-        with self._changing:
-            self._store_count(0)
+        self._storage.clear()
 
     def reset(self, preserve: bool = True) -> None:
         """Set `count` to `capacity`, and zero every item unless `preserve`."""
         with self._changing:
             if not preserve:
-                self._storage.fill(np.zeros((), self.dtype))  # A plain 0 would be "0" in a string.
-            self._store_count(self.capacity)
+                # A plain 0 would be "0" in a string.
+                self._storage.buffer.fill(np.zeros((), self.dtype))
+            self._storage.count = self.capacity
 
     def __len__(self) -> int:
         return self.count
 
     def __repr__(self) -> str:
-        return f"<gpubuf.Vector in {self._storage!r}>"
+        return f"<gpubuf.Vector in {self._storage.buffer!r}>"
 
     def _restore(self, values: NDArray[Any] | Buffer) -> None:
         self.extend(values)
@@ -183,29 +167,27 @@ class Vector(PickledByValue):
             blank = partial(Vector, self.capacity, self.dtype, item_shape=self.item_shape)
             return partial(blank, **self._placement), self.data
 
-    def _store_count(self, count: int) -> None:
-        if isinstance(self._count, int):
-            self._count = count
-        else:
-            self._count.fill(count)
-
     def _as_array(self, items: Any) -> Buffer | NDArray[Any]:
         if not isinstance(items, _SEQUENCES):
             return wrap(items)
         # An empty list does not show the shape of its items.
         return np.array(list(items) or np.empty((0, *self.item_shape), self.dtype), self.dtype)
 
+    def _at_least_doubled(self, count: int) -> Buffer:
+        return self._grown(max(count, 2 * self.capacity))
+
     def _grown(self, capacity: int) -> Buffer:
         """A larger copy of the storage."""
-        if count_references(self._storage) > 1:
-            wait_to_access(self._storage)  # Pending copies hold it too.
-        if count_references(self._storage) > 1:
+        buffer = self._storage.buffer
+        if count_references(buffer) > 1:
+            wait_to_access(buffer)  # Pending copies hold it too.
+        if count_references(buffer) > 1:
             synchronize()  # Released textures and exports hold it only until then.
-        if count_references(self._storage) > 1:
+        if count_references(buffer) > 1:
             raise BufferError(
                 "a Vector cannot grow while views of its data live: drop or copy them, "
                 "or reserve the room before taking them"
             )
         grown = zeros((capacity, *self.item_shape), self.dtype, **self._placement)
-        copy(grown[: self.capacity], self._storage)
+        copy(grown[: self.capacity], buffer)
         return grown
