@@ -124,9 +124,12 @@ def test_over_a_gib_of_the_wider_type_is_cut_into_parts(threads):
     src = gb.empty((GiB + MiB) // 16, "c16", kind="pinned")
     dst, marks = gb.empty(src.shape, "c8"), np.arange(1025, dtype="c8")
     src[:: MiB // 16] = marks
+    dst[:MiB] = src[:MiB]  # Allocates the staging, which is waited for too.
     fake_driver.reset_counters()
-    gb.copy(dst, src)
+    gb.copy_async(dst, src).result()  # The main thread would also wait whenever it pauses.
     assert fake_driver.moved_bytes("upload") == src.nbytes
+    parts, streams = 2, 2
+    assert fake_driver.calls("cuStreamSynchronize") == parts * streams
     assert_identical(dst[:: MiB // 16], marks)
 
 

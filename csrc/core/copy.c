@@ -111,6 +111,17 @@ static bool keeps_link_busy_for_long(const gb_plan *plan) {
            gb_loop_items(&plan->loop) * wire_size(plan) > MAX_LINK_BYTES;
 }
 
+static gb_status cross_link(const gb_copy *copy, gb_plan *plan) {
+    const gb_device *gpu = copy->places[gb_other_side(plan->crossing.host)].gpu;
+    const gb_status status = gb_copy_across_link(gpu, plan, &gb_plain_mover);
+    if (status != GB_OUT_OF_MEMORY || !plan->crossing.spares_host) {
+        return status;
+    }
+    // If the host converts after all, a full GPU may need no staging.
+    gb_plan_copy(&copy->loop, copy->places, GB_MOST_THREADS, plan);
+    return gb_copy_across_link(gpu, plan, &gb_plain_mover);
+}
+
 gb_status gb_copy_execute(const gb_copy *copy) {
     const gb_place *dst = &copy->places[GB_DST];
     const gb_place *src = &copy->places[GB_SRC];
@@ -127,8 +138,8 @@ gb_status gb_copy_execute(const gb_copy *copy) {
         GB_TRY(dst->space == GB_PAGEABLE ? gb_touch(gb_untouched_dst(&plan.loop)) : GB_OK);
         return gb_host_copy(&plan.loop);
     case GB_ROUTE_RELAY: return run_in_parts(copy, &plan, RELAY_BYTES, relay_part);
-    case GB_ROUTE_UPLOAD: return gb_copy_across_link(dst->gpu, &plan, &gb_plain_mover);
-    case GB_ROUTE_DOWNLOAD: return gb_copy_across_link(src->gpu, &plan, &gb_plain_mover);
+    case GB_ROUTE_UPLOAD:
+    case GB_ROUTE_DOWNLOAD: return cross_link(copy, &plan);
     default: return gb_copy_on_gpu(dst->gpu, &plan);
     }
 }

@@ -7,7 +7,7 @@
 #include <math.h>
 
 // A thread moves about 8 GB/s, and PCIe 4 carries 25, so fewer than this hold the link up.
-enum { MIN_CONVERTING_THREADS = 4 };
+enum { MIN_CONVERTING_THREADS = 3 };
 // From this size on, that costs several times as much as starting a kernel.
 static constexpr int64_t MIN_WIDE_CROSSING = 512 * GB_KIB;
 
@@ -93,6 +93,7 @@ static void start_crossing(gb_loop *loop, gb_side order, gb_type wire, gb_crossi
     gb_loop staged;
     gb_loop_copy(&staged, loop);
     out->wire = wire;
+    out->spares_host = false;
     out->bytes = gb_loop_stage(&staged, gb_other_side(out->host), 0, wire, out->host == GB_SRC);
 }
 
@@ -117,13 +118,18 @@ static void spare_the_kernel(gb_loop *loop, const gb_place places[2], gb_crossin
 }
 
 // Lets the host's type cross, though it is the wider, if the host then has nothing to do.
-static void spare_the_host(gb_loop *loop, const gb_place places[2], gb_crossing *out) {
+static void spare_the_host(gb_loop *loop, gb_side host, const gb_place places[2],
+                           gb_crossing *out) {
     gb_crossing wide;
-    wide.host = out->host;
-    start_crossing(loop, wide.host, loop->type[wide.host], &wide);
+    wide.host = host;
+    start_crossing(loop, host, loop->type[host], &wide);
+    if (wide.bytes < MIN_WIDE_CROSSING) {
+        return;
+    }
     plan_chunks(loop, places, GB_MAX_CHUNK, &wide);
-    if (!wide.packs && wide.bytes >= MIN_WIDE_CROSSING) {
+    if (!wide.packs) {
         *out = wide;
+        out->spares_host = true;
     }
 }
 
@@ -143,7 +149,7 @@ static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2],
     if (!out->packs) {
         plan_chunks(loop, places, GB_MAX_CHUNK, out);
         if (threads < MIN_CONVERTING_THREADS && !gb_same_type(out->wire, loop->type[host])) {
-            spare_the_host(loop, places, out);
+            spare_the_host(loop, host, places, out);
         }
     }
     if (out->packs) {

@@ -37,6 +37,7 @@ typedef struct {
     gb_type wire;        // the type that crosses
     bool packs;          // the host moves each chunk through pinned staging
     bool reorders;       // a kernel moves each chunk, as a rule through device staging
+    bool spares_host;    // the wider type crosses only because the host has few threads
     int64_t bytes;       // that cross
     int64_t chunk_bytes; // at most
     gb_tiling chunks;

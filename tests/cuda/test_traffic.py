@@ -54,6 +54,15 @@ def test_with_few_threads_the_gpu_converts_pinned_memory(way, gpu_type, host_typ
     assert bytes_across(way, dst, src) == on_host.model.nbytes
 
 
+@each_way
+@pytest.mark.isolated(FAKE_CUDA_DEVICE_MIB=16)
+def test_few_threads_convert_after_all_if_the_gpu_has_no_room_for_staging(way):
+    gb.configure(threads=1)
+    on_gpu, on_host = Twin.random(MiB, "f4", "device"), Twin.random(MiB, "f8", "pinned")
+    dst, src = (on_gpu, on_host) if way == "upload" else (on_host, on_gpu)
+    assert bytes_across(way, dst, src) == on_gpu.model.nbytes
+
+
 @each_host_place
 @pytest.mark.parametrize("src_shape", [(1, 2048), (512, 1), (1, 1)], ids=["row", "column", "item"])
 def test_a_broadcast_source_is_uploaded_once(host, src_shape):
