@@ -35,8 +35,9 @@ SANITIZERS = {
         test_allocation.py test_bad_input.py test_buffer_protocol.py test_c_api.py
         test_copy_many.py test_copy_property.py test_dtypes.py test_futures.py test_lifetimes.py
         test_map.py test_overlap.py test_pickle.py test_stack.py test_state_machine.py
-        test_interruption.py test_textures.py test_views.py test_workloads.py exchange sharing
-        files/test_npy.py arguments/test_changing_operands.py faults -k "not (long and interrupted)"
+        test_interruption.py test_textures.py test_vector.py test_views.py test_workloads.py
+        exchange sharing files/test_npy.py arguments/test_changing_operands.py faults
+        -k "not (long and interrupted)"
         """,
     ),
     "thread": Sanitizer(
