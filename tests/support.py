@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import tracemalloc
 import zlib
 from dataclasses import dataclass, replace
 
@@ -246,3 +247,13 @@ def layouts(draw, shape, dtype):
         tight = shape[axis] * abs(strides[axis])
     start = unit * draw(st.sampled_from([0, 0, 0, 16, 4, 1, 2, 3, 7, 13]))
     return Layout(shape, dtype, tuple(strides), start)
+
+
+def peak_memory_of(call):
+    """The most bytes that Python and NumPy had allocated at once during it."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

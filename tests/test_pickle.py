@@ -3,12 +3,11 @@
 import copy
 import io
 import pickle
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import BFLOAT16, MiB, assert_identical, random_array
+from support import BFLOAT16, MiB, assert_identical, peak_memory_of, random_array
 
 import gpubuf as gb
 
@@ -111,15 +110,6 @@ def test_out_of_band_the_host_sends_its_own_memory(order):
     assert len(pickle.dumps(buffer, 5, buffer_callback=sent.append)) < 1000
     (memory,) = sent
     assert np.asarray(memory).ctypes.data == buffer.ptr
-
-
-def peak_memory_of(call):
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_out_of_band_device_memory_is_downloaded_once_and_uploaded_in_place():

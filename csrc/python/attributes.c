@@ -18,10 +18,6 @@ int gb_py_add_pitched_ptr_type(PyObject *module) {
     return pitched_ptr_type ? 0 : -1;
 }
 
-static int64_t nbytes_of(const gb_buffer *self) {
-    return gb_buffer_size(self) * PyDataType_ELSIZE(self->dtype);
-}
-
 typedef struct {
     int axis; // GB_NO_AXIS below two axes
     int64_t pitch, rows;
@@ -32,7 +28,7 @@ typedef struct {
 static pitches pitches_of(const gb_buffer *self) {
     const gb_layout layout = gb_buffer_layout(self);
     if (self->ndim < 2) {
-        return (pitches){GB_NO_AXIS, nbytes_of(self), 1, false, nbytes_of(self)};
+        return (pitches){GB_NO_AXIS, gb_buffer_nbytes(self), 1, false, gb_buffer_nbytes(self)};
     }
     const int axis =
         self->pitch_axis != GB_NO_AXIS ? self->pitch_axis : gb_layout_second_fastest_axis(&layout);
@@ -95,7 +91,8 @@ static PyObject *contiguity_of(const gb_buffer *self, bool fortran) {
     X(ndim, PyLong_FromLong(self->ndim), "The number of axes.")                                   \
     X(size, PyLong_FromLongLong(gb_buffer_size(self)), "The number of items.")                    \
     X(itemsize, PyLong_FromLongLong(PyDataType_ELSIZE(self->dtype)), "The bytes of one item.")    \
-    X(nbytes, PyLong_FromLongLong(nbytes_of(self)), "The bytes of all items, without padding.")   \
+    X(nbytes, PyLong_FromLongLong(gb_buffer_nbytes(self)),                                        \
+      "The bytes of all items, without padding.")                                                 \
     X(kind, PyUnicode_FromString(gb_kind_names[self->kind]),                                      \
       "\"device\", \"pinned\", \"mapped\", \"managed\" or \"host\".")                             \
     X(device, PyUnicode_FromString(self->allocation->device->id), "\"cuda:N\" or \"cpu\".")       \

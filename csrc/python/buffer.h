@@ -42,6 +42,10 @@ GB_INLINE int64_t gb_buffer_size(const gb_buffer *buffer) {
     return gb_layout_size(&layout);
 }
 
+GB_INLINE int64_t gb_buffer_nbytes(const gb_buffer *buffer) {
+    return gb_buffer_size(buffer) * PyDataType_ELSIZE(buffer->dtype);
+}
+
 GB_INLINE uintptr_t gb_buffer_ptr(const gb_buffer *buffer) {
     return buffer->address + gb_ptr_offset(buffer->allocation, buffer->kind);
 }

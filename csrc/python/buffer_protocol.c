@@ -80,7 +80,7 @@ int gb_buffer_export(gb_buffer *self, Py_buffer *view, int flags) {
     *view = (Py_buffer){
         .buf = (void *)self->address,
         .obj = Py_NewRef((PyObject *)self),
-        .len = gb_buffer_size(self) * itemsize,
+        .len = gb_buffer_nbytes(self),
         .itemsize = itemsize,
         .readonly = self->readonly,
         .ndim = asks_for(flags, PyBUF_ND) ? self->ndim : has_axes,

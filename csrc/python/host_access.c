@@ -179,8 +179,7 @@ static PyObject *bytes_of(PyObject *, PyObject *object) {
     }
     gb_buffer *buffer = (gb_buffer *)object;
     const gb_layout layout = gb_buffer_layout(buffer);
-    GB_OWNED PyObject *bytes =
-        PyBytes_FromStringAndSize(nullptr, gb_buffer_size(buffer) * layout.itemsize);
+    GB_OWNED PyObject *bytes = PyBytes_FromStringAndSize(nullptr, gb_buffer_nbytes(buffer));
     if (!bytes) {
         return nullptr;
     }

@@ -26,7 +26,10 @@ static int64_t read_count(const storage *self) {
         return self->count;
     }
     GB_OWNED PyObject *held = gb_buffer_int(self->counter);
-    const uint64_t count = held ? PyLong_AsUnsignedLongLongMask(held) : 0;
+    if (!held) {
+        return -1;
+    }
+    const uint64_t count = PyLong_AsUnsignedLongLongMask(held);
     if (count > (uint64_t)capacity_of(self)) {
         PyErr_Format(PyExc_ValueError,
                      "the counter holds %S, past the capacity of %zd: call clear() or set count to "
@@ -34,7 +37,7 @@ static int64_t read_count(const storage *self) {
                      held, capacity_of(self));
         return -1;
     }
-    return held ? (int64_t)count : -1;
+    return (int64_t)count;
 }
 
 static int store_count(storage *self, int64_t count) {

@@ -3,13 +3,12 @@
 import io
 import pickle
 import re
-import tracemalloc
 
 import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib import format as npy_format
-from support import BFLOAT16, MiB, assert_identical, put, random_array
+from support import BFLOAT16, MiB, assert_identical, peak_memory_of, put, random_array
 
 import gpubuf as gb
 
@@ -194,10 +193,9 @@ BAD_FILES = {
 def test_a_bad_file_is_named_with_its_cause_before_any_large_allocation(npy, name):
     contents, cause = BAD_FILES[name]
     npy.write_bytes(contents)
-    tracemalloc.start()
-    try:
+
+    def refuse():
         with pytest.raises(ValueError, match=rf"array\.npy.*{re.escape(cause)}"):
             gb.load(npy)
-        assert tracemalloc.get_traced_memory()[1] < 16 * MiB
-    finally:
-        tracemalloc.stop()
+
+    assert peak_memory_of(refuse) < 16 * MiB
