@@ -83,15 +83,27 @@ GB_INLINE uint32_t gb_round_off(uint32_t bits, int count) {
     return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
 
-GB_INLINE uint32_t gb_half_from_float(float value) {
-    const uint32_t bits = gb_float_bits(value);
-    const uint32_t magnitude = bits & 0x7fffffff;
+// For the bits of a float that is not negative, and is a number.
+GB_INLINE uint32_t gb_round_to_half(uint32_t magnitude) {
+#ifdef __CUDACC_RTC__
+    uint16_t half = 0;
+    // NOLINTNEXTLINE(portability-no-assembler): CUDA C has no word for it without its headers
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(gb_float_of(magnitude)));
+    return half;
+#else
     // A float next to 0.5 has the same spacing as the subnormal halves, so the sum rounds for us.
     const uint32_t subnormal = gb_float_bits(gb_float_of(magnitude) + 0.5F) - gb_float_bits(0.5F);
     const uint32_t normal = gb_round_off(magnitude - ((127U - 15) << 23), 13);
+    const uint32_t half = normal < 0x7c00 ? normal : 0x7c00;
+    return magnitude < (127U - 14) << 23 ? subnormal : half;
+#endif
+}
+
+GB_INLINE uint32_t gb_half_from_float(float value) {
+    const uint32_t bits = gb_float_bits(value);
+    const uint32_t magnitude = bits & 0x7fffffff;
     const uint32_t payload = magnitude >> 13 & 0x3ff;
-    uint32_t half = normal < 0x7c00 ? normal : 0x7c00;
-    half = magnitude < (127U - 14) << 23 ? subnormal : half;
+    uint32_t half = gb_round_to_half(magnitude);
     half = magnitude > 0x7f800000 ? 0x7c00 | (payload ? payload : 1) : half;
     return half | (bits >> 16 & 0x8000);
 }
@@ -152,17 +164,25 @@ GB_INLINE gb_value gb_decode(int number, gb_bits bits) {
 GB_DEFINE_TO_REAL(gb_to_float, float)
 GB_DEFINE_TO_REAL(gb_to_double, double)
 
+// Clears the bits of `mask`, and sets the one above them if any was set.
+#define GB_FOLD_LOW_BITS(integer, mask) (((integer) | (((integer) & (mask)) + (mask))) & ~(mask))
+
 // Rounding towards zero, and setting the last bit if anything was lost, keeps all that a second
 // rounding to a much shorter float needs. The two together equal a single rounding.
 GB_INLINE float gb_to_float_rounded_to_odd(gb_value value) {
     if (value.form == GB_AS_FLOAT) {
         return value.single;
     }
+    // Not by way of a double: besides being slower, NVRTC 12.1 miscompiles that for a bool.
+    if (value.form == GB_AS_INT32) {
+        const uint32_t integer = (uint32_t)value.integer;
+        const uint32_t beyond_float = ((int32_t)integer < 0 ? -integer : integer) >> 24 ? 0xff : 0;
+        return (float)(int32_t)GB_FOLD_LOW_BITS(integer, beyond_float);
+    }
     const uint64_t beyond_double = 0x7ff;
     const bool negative = value.form == GB_AS_INT64 && (int64_t)value.integer < 0;
-    if (value.form != GB_AS_INT32 && (negative ? -value.integer : value.integer) >> 53 != 0) {
-        value.integer =
-            (value.integer | ((value.integer & beyond_double) + beyond_double)) & ~beyond_double;
+    if ((negative ? -value.integer : value.integer) >> 53 != 0) {
+        value.integer = GB_FOLD_LOW_BITS(value.integer, beyond_double);
     }
     const double exact = gb_to_double(value);
     const float nearest = (float)exact;
