@@ -257,3 +257,12 @@ def peak_memory_of(call):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def check_copy_many(pairs):
+    gb.copy_many([(dst.actual, src.actual) for dst, src in pairs], casting="unsafe")
+    for dst, src in pairs:
+        copy_models(dst, src)
+    allocations = {id(twin.whole_model): twin for pair in pairs for twin in pair}
+    for twin in allocations.values():
+        twin.check()

@@ -14,7 +14,7 @@ from support import (
     KiB,
     Twin,
     assert_identical,
-    copy_models,
+    check_copy_many,
     layouts,
     places,
     random_array,
@@ -26,15 +26,6 @@ import gpubuf as gb
 each_direction = pytest.mark.parametrize(
     ("dst_place", "src_place"), DIRECTIONS.values(), ids=DIRECTIONS
 )
-
-
-def check_copy_many(pairs):
-    gb.copy_many([(dst.actual, src.actual) for dst, src in pairs], casting="unsafe")
-    for dst, src in pairs:
-        copy_models(dst, src)
-    allocations = {id(twin.whole_model): twin for pair in pairs for twin in pair}
-    for twin in allocations.values():
-        twin.check()
 
 
 @each_direction
@@ -124,7 +115,13 @@ def test_a_few_long_spans_do_not_split_a_batch():
     columns = [(grid[:, column], rows[:, column]) for column in range(16)]
     fake_driver.reset_counters()
     gb.copy_many([*columns, *zip(grid[:, 16:], rows[:, 16:], strict=True)])
-    assert fake_driver.calls("cuLaunchKernel") <= 2
+    assert fake_driver.calls("cuStreamSynchronize") == 1
+
+
+def test_device_pairs_of_many_axes_fill_a_launch_sooner():
+    dst, src = (Twin.random((40, *[3] * 7), "u2", "device") for _ in range(2))
+    corners = (slice(None, None, 2),) * 7
+    check_copy_many([(dst[n][corners[: n % 8]], src[n][corners[: n % 8]]) for n in range(40)])
 
 
 @pytest.mark.parametrize("middle", ["device", "managed"])

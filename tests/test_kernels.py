@@ -1,8 +1,18 @@
-"""The smallest device-to-device copies that reach every kernel and variant, for sanitizers."""
+"""The smallest copies that reach every kernel and variant, for sanitizers."""
 
 import numpy as np
 import pytest
-from support import NUMBERS, WORDS, Twin, check_copy, copy_models, packed, random_array, tileable
+from support import (
+    DIRECTIONS,
+    NUMBERS,
+    WORDS,
+    Twin,
+    check_copy,
+    check_copy_many,
+    packed,
+    random_array,
+    tileable,
+)
 
 import gpubuf as gb
 
@@ -39,6 +49,16 @@ def test_words_at_a_step(dtype, step):
     stepped = exactly_sized((7, 3001), dtype)[:, ::step]
     check_copy(exactly_sized(stepped.model.shape, dtype), stepped)
     check_copy(stepped, exactly_sized(stepped.model.shape, dtype))
+
+
+@pytest.mark.parametrize(("dst_dtype", "src_dtype"), [("u1", "u1"), ("u8", "u8"), ("f4", "i2")])
+@pytest.mark.parametrize(
+    "shape", [(1,), (7,), (257,), (289,), (2047,), (33, 8), (67, 129), (9, 3, 5), (2,) * 9], ids=str
+)
+def test_units_that_the_threads_cannot_share_evenly(dst_dtype, src_dtype, shape):
+    every_second = (slice(None, None, 2),) * len(shape)
+    dst = exactly_sized(tuple(2 * extent - 1 for extent in shape), dst_dtype)[every_second]
+    check_copy(dst, exactly_sized(shape, src_dtype))
 
 
 @pytest.mark.parametrize("start", [1, 2, 4, 8])
@@ -132,6 +152,12 @@ def test_a_long_conversion_with_an_odd_end():
 
 
 @each_conversion
+def test_a_bundle_of_converted_runs(dst_dtype, src_dtype):
+    pairs = [(exactly_sized(n, dst_dtype), exactly_sized(n, src_dtype)) for n in (16, 9008, 304)]
+    check_copy_many(pairs)
+
+
+@each_conversion
 @pytest.mark.parametrize("shape", [(131, 140), (4001, 3), (3, 4001)], ids=str)
 def test_converted_tiles(dst_dtype, src_dtype, shape):
     check_transpose(dst_dtype, src_dtype, shape, (1, 0))
@@ -152,10 +178,11 @@ def test_fills(dtype, start, index):
 @pytest.mark.parametrize(
     "index", [..., np.s_[1:, 1:, 1:], np.s_[::-1, ::2, ::-3], np.s_[0, 0, :1]], ids=str
 )
-def test_batches(dst_dtype, src_dtype, index):
-    dst, src = (exactly_sized((12, 4, 6, 101), dtype) for dtype in (dst_dtype, src_dtype))
-    pairs = [(dst[piece][index], src[5 * piece % 12][index]) for piece in range(12)]
-    gb.copy_many([(to.actual, source.actual) for to, source in pairs], casting="unsafe")
-    for pair in pairs:
-        copy_models(*pair)
-    dst.check()
+@pytest.mark.parametrize("way", ["upload", "download", "device"])
+def test_batches_and_bundles(dst_dtype, src_dtype, index, way):
+    shape = (12, 4, 6, 101)
+    dst, src = (
+        exactly_sized(shape, dtype) if place == "device" else Twin.random(shape, dtype, place)
+        for dtype, place in zip((dst_dtype, src_dtype), DIRECTIONS[way], strict=True)
+    )
+    check_copy_many([(dst[5 * piece % 12][index], src[piece][index]) for piece in range(12)])

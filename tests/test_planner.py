@@ -157,6 +157,12 @@ def test_a_middling_transpose_is_tiled_only_between_gpus():
     assert loop.first_launch("peer").kernel == b"gb_copy_tiles"
 
 
+@pytest.mark.parametrize(("row", "axis"), [(8, 1), (300, 1), (2048, 0), (2054, 0)])
+def test_a_thread_takes_its_units_from_one_row_only_if_that_keeps_a_warp_together(row, axis):
+    loop = Loop.create(to("u2", 1000, row), of("u2", 1000, 2 * row + 2)[:, 2::2])
+    assert loop.first_launch().unrolled == axis
+
+
 def test_a_dense_device_copy_needs_no_kernel():
     assert Loop.create(
         DST_SQUARE.transpose(1, 0), SRC_SQUARE.transpose(1, 0)

@@ -24,3 +24,4 @@ void *memcpy(void *, const void *, unsigned long);
 unsigned __umulhi(unsigned, unsigned);
 unsigned long __cvta_generic_to_shared(const void *);
 void *__cvta_shared_to_generic(unsigned long);
+void *__cvta_global_to_generic(unsigned long);

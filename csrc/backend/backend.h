@@ -213,15 +213,13 @@ typedef struct {
     } dst, src;
 } gb_dma_box;
 
-#define GB_KERNEL_ID(name) name##_id,
-typedef enum { GB_KERNELS(GB_KERNEL_ID) GB_KERNEL_COUNT } gb_kernel;
-
 typedef struct {
     gb_kernel kernel;
     uint32_t blocks, shared_bytes;
     union {
         gb_strided_args strided;
         gb_batch_args batch;
+        gb_bundle_args bundle;
         gb_tile_args tiles;
     } args;
 } gb_launch;

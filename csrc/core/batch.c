@@ -29,8 +29,7 @@ typedef struct {
 
 typedef struct {
     const gb_batch *batch;
-    gb_side host;  // in a batch that stays on the GPU, nothing is staged for it
-    gb_side order; // the side whose memory the parts follow
+    gb_side host; // whose memory the parts follow
     batch_part *parts;
     batch_chunk *chunks;
     int64_t part_count, chunk_count, parts_capacity, chunks_capacity;
@@ -51,6 +50,17 @@ static bool repeats_src(const gb_loop *loop) {
     return false;
 }
 
+static int64_t most_batched_bytes(const gb_copy *copy, gb_route route) {
+    if (route == GB_ROUTE_DEVICE) {
+        return gb_loop_run(&copy->loop) >= GB_MIN_BATCHED_RUN ? GB_MAX_BATCHED_RUNS
+                                                              : GB_MAX_BATCHED_ON_DEVICE;
+    }
+    // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
+    return copy->places[host_side(route)].space == GB_PAGEABLE && !repeats_src(&copy->loop)
+               ? GB_MAX_BATCHED_PAGEABLE
+               : GB_MAX_BATCHED;
+}
+
 // GB_ROUTE_NOTHING for a copy that is better off alone.
 static gb_route batched_route(const gb_copy *copy, const gb_device **out_device) {
     const gb_loop *loop = &copy->loop;
@@ -61,12 +71,8 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
     }
     route = route == GB_ROUTE_FILL ? GB_ROUTE_UPLOAD : route;
     *out_device = copy->places[gb_other_side(host_side(route))].gpu;
-    // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
-    const bool packed = copy->places[host_side(route)].space == GB_PAGEABLE && !repeats_src(loop);
-    const int64_t most_unpacked =
-        route == GB_ROUTE_DEVICE ? GB_MAX_BATCHED_ON_DEVICE : GB_MAX_BATCHED;
-    const bool small = gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <=
-                       (packed ? GB_MAX_BATCHED_PAGEABLE : most_unpacked);
+    const bool small =
+        gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <= most_batched_bytes(copy, route);
     const bool one_gpu = gb_route_crosses(route) || route == GB_ROUTE_DEVICE;
     return small && one_gpu ? route : GB_ROUTE_NOTHING;
 }
@@ -83,23 +89,19 @@ gb_batch gb_batch_starting_at(const gb_copy_list *copies, int64_t begin, int64_t
     return batch;
 }
 
-static bool crosses_link(const batch_run *run) {
-    return run->batch->route != GB_ROUTE_DEVICE;
-}
-
 static int64_t wire_size(const batch_run *run, const gb_loop *loop) {
     return gb_number_size(gb_wire_type(loop, run->host).number);
 }
 
 static int64_t data_bytes(const batch_run *run, const gb_loop *loop) {
-    return crosses_link(run) ? gb_loop_items(loop) * wire_size(run, loop) : 0;
+    return gb_loop_items(loop) * wire_size(run, loop);
 }
 
 // A copy in the order in which it is staged, and how it is cut into parts.
 static void tile_copy(const batch_run *run, int64_t index, gb_loop *out_loop,
                       gb_tiling *out_tiling) {
     gb_loop_copy(out_loop, &gb_copy_list_at(run->batch->copies, index)->loop);
-    gb_loop_sort(out_loop, run->order);
+    gb_loop_sort(out_loop, run->host);
     const int64_t max_items = MAX_PART_BYTES >> __builtin_ctzll(wire_size(run, out_loop));
     gb_tiling_create(out_loop, gb_other_side(run->host), max_items, false, out_tiling);
 }
@@ -119,7 +121,7 @@ static bool extends_run(const batch_run *run, const batch_chunk *chunk, const ba
     const gb_copy_list *copies = run->batch->copies;
     // Separate allocations can happen to touch, but no transfer may span two.
     const gb_allocation *allocation = gb_copy_list_at(copies, part->copy)->allocations[gpu];
-    return crosses_link(run) && part->offset == chunk->data_bytes &&
+    return part->offset == chunk->data_bytes &&
            loop->address[gpu] == chunk->run_start + part->offset && allocation &&
            allocation ==
                gb_copy_list_at(copies, run->parts[chunk->first_part].copy)->allocations[gpu] &&
@@ -155,7 +157,7 @@ static gb_status add_parts_of(batch_run *run, int64_t copy) {
     const int64_t items = gb_loop_items(loop);
     // Most are short, and have no order to find.
     if (items * wire_size(run, loop) <= MAX_PART_BYTES &&
-        (run->order == GB_DST || gb_loop_run(loop) == items)) {
+        (run->host == GB_DST || gb_loop_run(loop) == items)) {
         return add_part(run, copy, WHOLE, loop);
     }
     gb_loop whole;
@@ -171,14 +173,14 @@ static gb_status add_parts_of(batch_run *run, int64_t copy) {
 
 static gb_status group_into_chunks(batch_run *run) {
     const gb_batch *batch = run->batch;
-    int64_t axes = 0;
+    int64_t axes = 1;
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
         const gb_loop *loop = &gb_copy_list_at(batch->copies, copy)->loop;
         run->data_bytes += data_bytes(run, loop);
         // When the host converts, the GPU moves bytes, which takes one more axis.
         axes = gb_max(axes, loop->ndim + gb_loop_converts(loop));
     }
-    run->entry_bytes = gb_batch_entry_bytes(gb_min(axes, GB_KERNEL_AXES));
+    run->entry_bytes = gb_entry_bytes(gb_min(axes, GB_KERNEL_AXES));
     run->chunk_bytes =
         gb_chunk_bytes(run->data_bytes + table_bytes(run, batch->end - batch->begin));
     for (int64_t copy = batch->begin; copy < batch->end; copy++) {
@@ -199,9 +201,7 @@ static void staged_part(const batch_run *run, int64_t index, gb_side side, uintp
         tile_copy(run, part->copy, &whole, &tiling);
         gb_tiling_cut(&tiling, &whole, part->tile, out);
     }
-    if (crosses_link(run)) {
-        gb_loop_stage(out, side, slot + part->offset, gb_wire_type(out, run->host), false);
-    }
+    gb_loop_stage(out, side, slot + part->offset, gb_wire_type(out, run->host), false);
     gb_loop_arrange(out, GB_DST);
 }
 
@@ -233,17 +233,17 @@ static void write_table(const batch_run *run, const gb_chunk *slots, uintptr_t s
                         gb_launch *out) {
     const batch_chunk *chunk = &run->chunks[slots->index];
     char *table = (char *)(slots->pinned + table_offset(chunk));
-    int64_t units = 0;
+    int64_t threads = 0;
     for (int64_t part = 0; part < chunk->parts; part++) {
         gb_loop loop;
         staged_part(run, chunk->first_part + part, run->host, staging, &loop);
-        gb_batch_entry entry;
-        gb_batch_entry_for(&loop, &entry);
-        memcpy(table + table_bytes(run, part), &entry, gb_batch_entry_bytes(entry.walk.ndim));
-        units += entry.walk.count;
+        gb_entry entry;
+        gb_entry_for(&loop, gb_copy_batch_id, &entry);
+        memcpy(table + table_bytes(run, part), &entry, gb_entry_bytes(entry.walk.ndim));
+        threads += entry.walk.threads;
     }
     const int64_t blocks_per_part =
-        gb_min(gb_ceil_div(units, chunk->parts * GB_BLOCK_UNITS), MAX_BLOCKS_PER_PART);
+        gb_min(gb_ceil_div(threads, chunk->parts * GB_BLOCK_THREADS), MAX_BLOCKS_PER_PART);
     out->kernel = gb_copy_batch_id;
     out->blocks = (uint32_t)(chunk->parts * blocks_per_part);
     out->shared_bytes = 0;
@@ -281,11 +281,9 @@ static void clear_run(batch_run *run) {
 
 gb_status gb_batch_run(const gb_batch *batch) {
     GB_SCOPED(clear_run) batch_run run = {.batch = batch, .host = host_side(batch->route)};
-    run.order = batch->route == GB_ROUTE_UPLOAD ? GB_SRC : GB_DST;
     // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see clear_run
     GB_TRY(group_into_chunks(&run));
-    run.pieces =
-        crosses_link(&run) ? gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes)) : 0;
+    run.pieces = gb_ceil_div(run.slot_bytes, gb_piece_bytes(run.slot_bytes));
     return gb_pipeline_run(&(gb_pipeline){
         .device = batch->device,
         .chunks = run.chunk_count,

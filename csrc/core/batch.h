@@ -13,5 +13,5 @@ typedef struct {
 // The copy at `begin`, and as many of those before `end` as could travel with it.
 gb_batch gb_batch_starting_at(const gb_copy_list *, int64_t begin, int64_t end);
 
-// Runs the copies, which are not of the host route, in any order. It is complete on return.
+// Runs the copies of an upload or a download, in any order. It is complete on return.
 gb_status gb_batch_run(const gb_batch *);

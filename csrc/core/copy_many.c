@@ -1,14 +1,12 @@
 #include "core/copy_many.h"
 
+#include "core/bundle.h"
 #include "core/host_copy.h"
 #include "core/independence.h"
 #include "core/interruption.h"
 #include "core/series.h"
 #include "core/tuning.h"
 #include "core/workers.h"
-
-// What the question of independence may take for each copy that a GPU would otherwise run alone.
-enum { COMPARISONS_PER_COPY = 64 };
 
 // A batch on the host, cut into shares of equally many copies.
 typedef struct {
@@ -51,9 +49,9 @@ static gb_status run_in_order(gb_batch batch) {
         return run_on_host(&batch);
     }
     bool independent = false;
-    GB_TRY(gb_batch_is_independent(&batch, COMPARISONS_PER_COPY * copies, &independent));
+    GB_TRY(gb_gpu_batch_is_independent(&batch, &independent));
     if (independent) {
-        return gb_batch_run(&batch);
+        return batch.route == GB_ROUTE_DEVICE ? gb_bundles_run(&batch) : gb_batch_run(&batch);
     }
     gb_batch later = batch;
     batch.end = later.begin = batch.begin + copies / 2;

@@ -353,9 +353,6 @@ gb_status gb_host_copy(const gb_loop *loop) {
     }
     shared_copy copy = {.loop = loop,
                         .store = bytes >= GB_STREAM_RESULTS_FROM ? GB_IN_MEMORY : GB_IN_OWN_CACHE};
-    // Fewer threads need fewer pieces to finish together.
-    const int64_t piece_bytes =
-        gb_piece_bytes(bytes / gb_min(gb_thread_count(), GB_MAX_THREADS) * GB_MAX_THREADS);
-    gb_tiling_create(loop, GB_SRC, piece_bytes / itemsize, false, &copy.pieces);
+    gb_tiling_create(loop, GB_SRC, gb_piece_bytes(bytes) / itemsize, false, &copy.pieces);
     return gb_parallel_for(copy.pieces.count, helpers, move_piece, &copy);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 enum { STEPS_PER_COMPARISON = 32 }; // what it takes to set up a search
+enum { COMPARISONS_PER_GPU_COPY = 64 };
 
 typedef struct {
     gb_range range;
@@ -70,4 +71,9 @@ gb_status gb_batch_is_independent(const gb_batch *batch, int64_t comparisons,
     }
     free(spans);
     return GB_OK;
+}
+
+gb_status gb_gpu_batch_is_independent(const gb_batch *batch, bool *out_independent) {
+    return gb_batch_is_independent(batch, COMPARISONS_PER_GPU_COPY * (batch->end - batch->begin),
+                                   out_independent);
 }

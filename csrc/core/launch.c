@@ -8,6 +8,7 @@ enum {
     // Runs this long waste little of a memory transaction, in whatever order they are visited.
     LONG_RUN_BYTES = 128,
     MIN_PADDED_VECTORS = 3 * GB_WARP_THREADS,
+    GOOD_SCORE = 94,
     MIN_SPLIT_ITEMS = 1 << 21, // enough to repay a second launch
 };
 
@@ -34,28 +35,70 @@ static bool is_aligned(const gb_loop *loop) {
            gb_loop_alignment(loop, GB_SRC, 0) >= gb_loop_itemsize(loop, GB_SRC);
 }
 
-static void describe_walk(const gb_loop *loop, int64_t word, gb_walk *walk, gb_kernel_axis *axes) {
+typedef struct {
+    int axis, gang_bits;
+    int64_t threads; // along the axis
+    int64_t score;   // in percent
+} unrolling;
+
+// A gang should fill a warp, with the `inner` units at each of its positions, so that its accesses
+// lie together. The score is how nearly it does, times how busy its threads are.
+static unrolling unroll_along(int axis, int64_t extent, int64_t inner, int64_t units) {
+    int bits = 0;
+    while (inner << bits < GB_WARP_THREADS && 2 * units << bits <= extent) {
+        bits++;
+    }
+    const int64_t rest = extent & ((units << bits) - 1);
+    const int64_t threads = (extent - rest) / units + gb_min(rest, 1 << bits);
+    const int64_t together = 100 * gb_min(inner << bits, GB_WARP_THREADS) / GB_WARP_THREADS;
+    return (unrolling){axis, bits, threads, together * extent / (threads * units)};
+}
+
+// The fastest axis that is good, since memory is faster at writes that lie close, or else the best.
+static unrolling choose_unrolling(const gb_loop *loop, int64_t units) {
+    unrolling best = {.threads = 1, .score = -1};
+    int64_t inner = 1;
+    for (int axis = 0; axis < loop->ndim && best.score < GOOD_SCORE; axis++) {
+        const unrolling next = unroll_along(axis, loop->axes[axis].extent, inner, units);
+        best = next.score > best.score ? next : best;
+        inner *= loop->axes[axis].extent;
+    }
+    return best;
+}
+
+static void describe_walk(gb_kernel kernel, const gb_loop *loop, int64_t word, gb_entry *out) {
+    gb_walk *walk = &out->walk;
     *walk = (gb_walk){
         .dst = loop->address[GB_DST],
         .src = loop->address[GB_SRC],
-        .count = (uint32_t)gb_loop_items(loop),
-        .ndim = (uint8_t)loop->ndim,
+        .threads = 1,
+        .kernel = (uint8_t)kernel,
+        .ndim = (uint8_t)gb_max(loop->ndim, 1),
         .word = (uint8_t)word,
         .dst_type = loop->type[GB_DST],
         .src_type = loop->type[GB_SRC],
-        .aligned = is_aligned(loop),
+        .aligned = kernel == gb_convert_items_id && is_aligned(loop),
     };
-    for (int i = 0; i < loop->ndim; i++) {
-        const gb_axis *axis = &loop->axes[i];
-        axes[i] = (gb_kernel_axis){gb_divisor_for(axis->extent), axis->stride[GB_DST],
-                                   axis->stride[GB_SRC]};
+    walk->units = (uint8_t)gb_walk_units(walk);
+    const unrolling unrolled = choose_unrolling(loop, walk->units);
+    walk->unrolled = (uint8_t)unrolled.axis;
+    walk->gang_bits = (uint8_t)unrolled.gang_bits;
+    for (int i = 0; i < walk->ndim; i++) {
+        gb_axis axis = i < loop->ndim ? loop->axes[i] : (gb_axis){.extent = 1};
+        if (i == unrolled.axis) {
+            walk->unrolled_extent = (uint32_t)axis.extent;
+            axis.extent = unrolled.threads;
+        }
+        walk->threads *= (uint32_t)axis.extent;
+        out->axes[i] =
+            (gb_kernel_axis){gb_divisor_for(axis.extent), axis.stride[GB_DST], axis.stride[GB_SRC]};
     }
 }
 
 static void launch_strided(gb_kernel kernel, const gb_loop *loop, int64_t word, gb_launch *out) {
-    describe_walk(loop, word, &out->args.strided.walk, out->args.strided.axes);
+    describe_walk(kernel, loop, word, &out->args.strided.entry);
     out->kernel = kernel;
-    out->blocks = (uint32_t)gb_ceil_div(out->args.strided.walk.count, GB_BLOCK_UNITS);
+    out->blocks = gb_walk_blocks(&out->args.strided.entry.walk);
     out->shared_bytes = 0;
 }
 
@@ -89,7 +132,7 @@ static void launch_rows(gb_loop *loop, gb_launch *out) {
     }
     loop->axes[0] = (gb_axis){vectors, {0, 0}};
     launch_strided(fills ? gb_fill_rows_id : gb_copy_rows_id, loop, GB_VECTOR_BYTES, out);
-    out->args.strided.row_bytes = (uint32_t)row_bytes;
+    out->args.strided.entry.walk.row_bytes = (uint32_t)row_bytes;
 }
 
 // Whether walking dst in order would jump about in src, or read single small items of dense data.
@@ -145,7 +188,8 @@ static void launch_conversion(gb_loop *loop, int64_t min_tiled, gb_launch *out) 
     }
     const bool in_runs = converts_in_runs(loop, run_items);
     count_words(loop, in_runs ? run_items : 1);
-    launch_strided(in_runs ? gb_convert_runs_id : gb_convert_items_id, loop, 0, out);
+    launch_strided(in_runs ? gb_convert_runs_id : gb_convert_items_id, loop,
+                   in_runs ? run_items * item : 0, out);
 }
 
 static void launch_fill(const gb_loop *loop, gb_launch *out) {
@@ -165,6 +209,14 @@ static void launch_fill(const gb_loop *loop, gb_launch *out) {
     }
 }
 
+static void launch_copy(gb_loop *loop, int64_t min_tiled, gb_launch *out) {
+    if (gb_loop_converts(loop)) {
+        launch_conversion(loop, min_tiled, out);
+    } else {
+        launch_bytes(loop, gb_loop_run(loop), min_tiled, out);
+    }
+}
+
 void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t index, gb_route route,
                      gb_launch *out) {
     gb_loop part;
@@ -173,17 +225,19 @@ void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t ind
     const int64_t min_tiled = route == GB_ROUTE_PEER ? GB_MIN_TILED_PEER_ITEMS : GB_MIN_TILED_ITEMS;
     if (route == GB_ROUTE_FILL) {
         launch_fill(&part, out);
-    } else if (gb_loop_converts(&part)) {
-        launch_conversion(&part, min_tiled, out);
     } else {
-        launch_bytes(&part, gb_loop_run(&part), min_tiled, out);
+        launch_copy(&part, min_tiled, out);
     }
 }
 
-void gb_batch_entry_for(const gb_loop *loop, gb_batch_entry *out) {
-    const int64_t word = gb_loop_converts(loop) ? 0 : widest_word(loop, gb_loop_run(loop));
-    gb_loop words;
-    gb_loop_copy(&words, loop);
-    count_words(&words, word);
-    describe_walk(&words, word, &out->walk, out->axes);
+void gb_entry_for(const gb_loop *loop, gb_kernel carrier, gb_entry *out) {
+    if (gb_loop_converts(loop) && !gb_carries_runs(carrier)) {
+        describe_walk(gb_convert_items_id, loop, 0, out);
+        return;
+    }
+    gb_loop whole;
+    gb_loop_copy(&whole, loop);
+    gb_launch alone;
+    launch_copy(&whole, INT64_MAX, &alone);
+    memcpy(out, &alone.args.strided.entry, gb_entry_bytes(alone.args.strided.entry.walk.ndim));
 }

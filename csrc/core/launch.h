@@ -10,8 +10,9 @@ void gb_launches_create(const gb_loop *, gb_tiling *out);
 // The route is fill, device or peer.
 void gb_launches_get(const gb_tiling *, const gb_loop *, int64_t index, gb_route, gb_launch *out);
 
-// The loop has at most GB_KERNEL_AXES axes.
-void gb_batch_entry_for(const gb_loop *, gb_batch_entry *out);
+// For the kernel of a batch or a bundle. The loop has at most GB_KERNEL_AXES axes, and the entry no
+// more than the loop, or one.
+void gb_entry_for(const gb_loop *, gb_kernel carrier, gb_entry *out);
 
 // Shared with the tile planner.
 

@@ -138,25 +138,28 @@ static bool describe_pass(const tile_shape *shape, const gb_loop *pass, gb_side 
         inner *= pass->axes[split++].extent;
     }
     const int64_t extent = pass->axes[split].extent;
-    int64_t taken = gb_min(extent, capacity / inner);
-    taken -= taken % (shape->pack / gb_alignment_of(inner, shape->pack));
     // No word may lie across two steps.
-    if (taken == 0 || inner * extent % shape->pack != 0) {
+    const int64_t grain = shape->pack / gb_alignment_of(inner, shape->pack);
+    const int64_t most = gb_min(extent, capacity / inner) / grain * grain;
+    if (most == 0 || extent % grain != 0) {
         return false;
     }
-    const int64_t along_split = gb_ceil_div(extent, taken);
+    const int64_t along_split = gb_ceil_div(extent, most);
+    const int64_t taken = gb_round_up(gb_ceil_div(extent, along_split), grain);
     const int64_t steps = gb_loop_items(pass) / (inner * extent) * along_split;
     if (steps > gb_min(GB_TILE_STEPS, GB_TILE_THREAD_BYTES / (shape->item * shape->pack))) {
         return false;
     }
-    *out = (gb_tile_pass){.ndim = split + 1};
+    *out = (gb_tile_pass){.ndim = split + 1,
+                          .threads = (uint32_t)(inner * taken / shape->pack),
+                          .step_count = (uint32_t)steps};
     for (int i = 0; i <= split; i++) {
         const gb_axis *axis = &pass->axes[i];
         out->axes[i] = (gb_tile_axis){gb_divisor_for(i == split ? taken : axis->extent),
                                       (int32_t)axis->stride[shared], axis->stride[global]};
     }
     for (int64_t step = 0; step < steps; step++) {
-        const int64_t start = step % along_split * taken;
+        const int64_t start = gb_min(step % along_split * taken, extent - taken);
         int64_t offset[2];
         offset[global] = (int64_t)(pass->address[global] - shape->loop->address[global]);
         offset[shared] = (int64_t)pass->address[shared];
@@ -167,9 +170,7 @@ static bool describe_pass(const tile_shape *shape, const gb_loop *pass, gb_side 
             offset[GB_DST] += position * pass->axes[i].stride[GB_DST];
             offset[GB_SRC] += position * pass->axes[i].stride[GB_SRC];
         }
-        const int64_t threads = inner * gb_min(taken, extent - start) / shape->pack;
-        out->steps[step] =
-            (gb_tile_step){offset[global], (int32_t)offset[shared], (uint32_t)threads};
+        out->steps[step] = (gb_tile_step){offset[global], (int32_t)offset[shared]};
     }
     return true;
 }

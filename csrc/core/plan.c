@@ -6,11 +6,6 @@
 
 #include <math.h>
 
-// A thread moves about 8 GB/s, and PCIe 4 carries 25, so fewer than this hold the link up.
-enum { MIN_CONVERTING_THREADS = 3 };
-// From this size on, that costs several times as much as starting a kernel.
-static constexpr int64_t MIN_WIDE_CROSSING = 512 * GB_KIB;
-
 static bool copies_onto_itself(const gb_loop *loop) {
     for (int i = 0; i < loop->ndim; i++) {
         if (loop->axes[i].stride[GB_DST] != loop->axes[i].stride[GB_SRC]) {
@@ -123,7 +118,7 @@ static void spare_the_host(gb_loop *loop, gb_side host, const gb_place places[2]
     gb_crossing wide;
     wide.host = host;
     start_crossing(loop, host, loop->type[host], &wide);
-    if (wide.bytes < MIN_WIDE_CROSSING) {
+    if (wide.bytes < GB_MIN_WIDE_CROSSING) {
         return;
     }
     plan_chunks(loop, places, GB_MAX_CHUNK, &wide);
@@ -148,7 +143,7 @@ static void plan_crossing(gb_loop *loop, gb_side host, const gb_place places[2],
     // Small chunks only serve to overlap the host's leg with the link's.
     if (!out->packs) {
         plan_chunks(loop, places, GB_MAX_CHUNK, out);
-        if (threads < MIN_CONVERTING_THREADS && !gb_same_type(out->wire, loop->type[host])) {
+        if (threads < GB_MIN_CONVERTING_THREADS && !gb_same_type(out->wire, loop->type[host])) {
             spare_the_host(loop, host, places, out);
         }
     }

@@ -13,6 +13,7 @@ constexpr int64_t GB_MAX_RING = 32 * GB_MIB;
 constexpr int GB_PIECES_PER_CHUNK = 64;
 constexpr int64_t GB_MIN_PIECE = 16 * GB_KIB;
 constexpr int64_t GB_MAX_PIECE = 128 * GB_KIB;
+constexpr int64_t GB_MAX_PIECE_OF_FEW = 512 * GB_KIB;
 constexpr int64_t GB_MIN_FILE_PIECE = 64 * GB_KIB;
 // The least work that repays another thread, and how many of them saturate the host's memory.
 constexpr int64_t GB_BYTES_PER_THREAD = 32 * GB_KIB;
@@ -74,6 +75,11 @@ constexpr int GB_MAX_HOST_ARRANGED_STEPS = 4096;
 // kernel writes across the link itself. Reading across it gains little.
 constexpr int64_t GB_MAX_KERNEL_DOWNLOAD = 512 * GB_KIB;
 
+// Fewer threads than this convert page-locked memory more slowly than the link carries the wider
+// type. From this size on, that costs more than a kernel.
+constexpr int GB_MIN_CONVERTING_THREADS = 5;
+constexpr int64_t GB_MIN_WIDE_CROSSING = GB_MIB;
+
 // The copy engine pays for each row and each call, so it only gets wide rows, or few, in large
 // boxes.
 constexpr int GB_DMA_MIN_ROW = 128;
@@ -90,6 +96,9 @@ constexpr int GB_MIN_TILED_PEER_ITEMS = 4096;
 constexpr int64_t GB_MAX_BATCHED_PAGEABLE = 16 * GB_MIB;
 constexpr int64_t GB_MAX_BATCHED_ON_DEVICE = 2 * GB_MIB;
 constexpr int64_t GB_MAX_BATCHED = 256 * GB_KIB;
+// On a GPU, copies in runs of this many items lose nothing for want of a transposing kernel.
+constexpr int GB_MIN_BATCHED_RUN = 128;
+constexpr int64_t GB_MAX_BATCHED_RUNS = 16 * GB_MIB;
 // Workers only get independent copies on the host, so finding out has to pay: the copies cost this
 // much on average, and each comparison of two needs this much more.
 constexpr int64_t GB_MIN_SHARED_COPY = 4 * GB_KIB;

@@ -203,5 +203,10 @@ int gb_request_helpers(int64_t bytes) {
 }
 
 int64_t gb_piece_bytes(int64_t bytes) {
-    return gb_clamp(bytes / GB_PIECES_PER_CHUNK, GB_MIN_PIECE, GB_MAX_PIECE);
+    // Fewer threads need fewer pieces to finish together.
+    int64_t piece = gb_min(bytes / GB_PIECES_PER_CHUNK, GB_MAX_PIECE);
+    for (int threads = 2 * gb_thread_count(); threads <= GB_MAX_THREADS + 1; threads *= 2) {
+        piece *= 2;
+    }
+    return gb_clamp(piece, GB_MIN_PIECE, GB_MAX_PIECE_OF_FEW);
 }

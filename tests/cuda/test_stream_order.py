@@ -1,5 +1,6 @@
 """Rule 2: a call with a stream is ordered on it, after `after`, and after conflicting work."""
 
+import fake_driver
 import foreign
 import numpy as np
 import pytest
@@ -262,3 +263,22 @@ def test_waits_cover_foreign_work(wait):
         pass
     wait(stream, start)
     assert stall.is_over
+
+
+@pytest.mark.backends("fake")
+def test_ghosts_are_wrapped_behind_other_work_in_one_launch():
+    field, stream = gb.Field((5, 6, 7), "f8", ghost=2), gb.Stream()
+    field.interior[...] = cells = random_array((5, 6, 7), "f8")
+    with stalled(stream):
+        fake_driver.reset_counters()
+        field.wrap_periodic(stream=stream)
+        assert sum(map(fake_driver.calls, ["cuLaunchKernel", "cuMemcpyDtoDAsync"])) == 1
+    assert_identical(field.data, np.pad(cells, 2, "wrap"))
+
+
+def test_queued_pairs_that_depend_on_each_other_keep_their_order():
+    values = random_array((20, 300), "i4")
+    rows, stream = gb.from_numpy(values), gb.Stream()
+    with stalled(stream):
+        gb.copy_many([(rows[row + 1], rows[row]) for row in range(19)], stream=stream)
+    assert_identical(rows, np.tile(values[0], (20, 1)))

@@ -11,6 +11,7 @@ typedef struct {
     union {
         gb_strided_args strided;
         gb_batch_args batch;
+        gb_bundle_args bundle;
         gb_tile_args tiles;
     } args;
 } launch;

@@ -75,6 +75,9 @@ static size_t argument_size(const kernel_model *model) {
     if (model->run_block == gb_copy_batch) {
         return sizeof(gb_batch_args);
     }
+    if (model->run_block == gb_copy_bundle) {
+        return sizeof(gb_bundle_args);
+    }
     const bool tiled = model->run_block == gb_copy_tiles || model->run_block == gb_convert_tiles;
     return tiled ? sizeof(gb_tile_args) : sizeof(gb_strided_args);
 }

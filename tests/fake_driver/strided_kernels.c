@@ -3,18 +3,44 @@
 
 typedef struct {
     uint64_t dst, src;
+    int64_t column;
 } position;
 
-GB_INLINE position locate(const launch *self, const gb_walk *walk, const gb_kernel_axis *axes,
-                          uint32_t unit) {
-    position at = {walk->dst, walk->src};
-    for (int i = 0; i < walk->ndim; i++) {
-        const int64_t index = split_off(self, &unit, axes[i].extent);
-        at.dst += index * axes[i].dst_stride;
-        at.src += index * axes[i].src_stride;
+typedef void unit_mover(launch *self, const gb_walk *walk, position at);
+
+GB_INLINE position advance(position at, const gb_entry *entry, int axis, int64_t steps) {
+    return (position){at.dst + steps * entry->axes[axis].dst_stride,
+                      at.src + steps * entry->axes[axis].src_stride,
+                      at.column + (axis == 0 ? steps : 0)};
+}
+
+GB_INLINE void run_thread(launch *self, const gb_entry *entry, uint32_t index, unit_mover *move) {
+    const gb_walk *walk = &entry->walk;
+    position first = {walk->dst, walk->src, 0};
+    const int64_t gang = 1 << walk->gang_bits;
+    int64_t reach = walk->unrolled_extent;
+    for (int axis = 0; axis < walk->ndim; axis++) {
+        int64_t steps = split_off(self, &index, entry->axes[axis].extent);
+        if (axis == walk->unrolled) {
+            steps = steps / gang * gang * walk->units + steps % gang;
+            reach -= steps;
+        }
+        first = advance(first, entry, axis, steps);
     }
-    ASSUME(self, unit == 0);
-    return at;
+    ASSUME(self, reach > 0);
+    reach = index == 0 ? gb_min(reach, walk->units * gang) : 0;
+    for (int64_t steps = 0; steps < reach; steps += gang) {
+        move(self, walk, advance(first, entry, walk->unrolled, steps));
+    }
+}
+
+GB_INLINE void run_block(launch *self, const gb_entry *entry, uint32_t block_index,
+                         unit_mover *move) {
+    ASSUME(self, entry->walk.unrolled < entry->walk.ndim && entry->walk.ndim <= GB_KERNEL_AXES);
+    ASSUME(self, entry->walk.units == gb_walk_units(&entry->walk));
+    for (uint32_t thread = 0; thread < GB_BLOCK_THREADS; thread++) {
+        run_thread(self, entry, block_index * GB_BLOCK_THREADS + thread, move);
+    }
 }
 
 static const uint8_t *pattern_at(const launch *self, uint64_t address) {
@@ -50,101 +76,113 @@ static const uint8_t *read_through_vectors(launch *self, uint64_t address, size_
     return bytes;
 }
 
-static void copy_row_vector(launch *self, uint32_t unit) {
-    const gb_strided_args *args = &self->args.strided;
-    const position row = locate(self, &args->walk, args->axes, unit);
-    const int64_t vector = split_off(self, &unit, args->axes[0].extent);
-    const int64_t offset = vector * GB_VECTOR_BYTES - (int64_t)(row.dst % GB_VECTOR_BYTES);
+static void copy_row_vector(launch *self, const gb_walk *walk, position row) {
+    const int64_t offset = row.column * GB_VECTOR_BYTES - (int64_t)(row.dst % GB_VECTOR_BYTES);
     const int64_t begin = gb_max(offset, 0);
-    const int64_t size = gb_min(offset + GB_VECTOR_BYTES, args->row_bytes) - begin;
+    const int64_t size = gb_min(offset + GB_VECTOR_BYTES, walk->row_bytes) - begin;
     if (size > 0) {
-        const uint8_t *from = args->walk.src ? read_through_vectors(self, row.src + begin, size)
-                                             : pattern_at(self, row.dst + begin);
+        const uint8_t *from = walk->src ? read_through_vectors(self, row.src + begin, size)
+                                        : pattern_at(self, row.dst + begin);
         move_word(touch(&self->dst, row.dst + begin, size, 1), from, size);
     }
 }
 
-#define FOR_UNITS_OF_BLOCK(unit, walk, block_index)                                               \
-    for (uint64_t unit = (uint64_t)(block_index) * GB_BLOCK_UNITS, end = (unit) + GB_BLOCK_UNITS; \
-         (unit) < end && (unit) < (walk).count; (unit)++)
+static void write_rows(launch *self, const gb_entry *entry, uint32_t block_index) {
+    ASSUME(self, entry->walk.word == GB_VECTOR_BYTES);
+    ASSUME(self, entry->axes[0].dst_stride == 0 && entry->axes[0].src_stride == 0);
+    run_block(self, entry, block_index, copy_row_vector);
+}
 
-static void write_rows(launch *self, uint32_t block_index) {
-    const gb_strided_args *args = &self->args.strided;
-    ASSUME(self, args->walk.word == GB_VECTOR_BYTES);
-    ASSUME(self, args->walk.ndim >= 1 && args->walk.ndim <= GB_KERNEL_AXES);
-    ASSUME(self, args->axes[0].dst_stride == 0 && args->axes[0].src_stride == 0);
-    FOR_UNITS_OF_BLOCK(unit, args->walk, block_index) {
-        copy_row_vector(self, unit);
-    }
+static void write_words(launch *self, const gb_entry *entry, uint32_t block_index) {
+    ASSUME(self, is_word_size(entry->walk.word));
+    run_block(self, entry, block_index, copy_word);
 }
 
 void gb_copy_rows(launch *self, uint32_t block_index) {
-    ASSUME(self, self->args.strided.walk.src != 0);
-    write_rows(self, block_index);
+    ASSUME(self, self->args.strided.entry.walk.src != 0);
+    write_rows(self, &self->args.strided.entry, block_index);
 }
 
 void gb_fill_rows(launch *self, uint32_t block_index) {
-    ASSUME(self, self->args.strided.walk.src == 0);
-    write_rows(self, block_index);
+    ASSUME(self, self->args.strided.entry.walk.src == 0);
+    write_rows(self, &self->args.strided.entry, block_index);
 }
 
 void gb_copy_words(launch *self, uint32_t block_index) {
-    const gb_strided_args *args = &self->args.strided;
-    ASSUME(self, is_word_size(args->walk.word) && args->walk.ndim <= GB_KERNEL_AXES);
-    FOR_UNITS_OF_BLOCK(unit, args->walk, block_index) {
-        copy_word(self, &args->walk, locate(self, &args->walk, args->axes, unit));
-    }
+    write_words(self, &self->args.strided.entry, block_index);
 }
 
 void gb_convert_items(launch *self, uint32_t block_index) {
-    const gb_strided_args *args = &self->args.strided;
-    ASSUME(self, args->walk.ndim <= GB_KERNEL_AXES);
-    FOR_UNITS_OF_BLOCK(unit, args->walk, block_index) {
-        convert_unit(self, &args->walk, locate(self, &args->walk, args->axes, unit));
+    run_block(self, &self->args.strided.entry, block_index, convert_unit);
+}
+
+static void convert_run(launch *self, const gb_walk *walk, position at) {
+    const size_t items = gb_run_items(walk->dst_type.number, walk->src_type.number);
+    const size_t dst_size = gb_number_size(walk->dst_type.number);
+    const size_t src_size = gb_number_size(walk->src_type.number);
+    ASSUME(self, walk->word == items * src_size);
+    uint8_t *dst = touch(&self->dst, at.dst, items * dst_size, items * dst_size);
+    const uint8_t *src = touch(&self->src, at.src, items * src_size, items * src_size);
+    for (size_t item = 0; item < items; item++) {
+        convert_item(dst + item * dst_size, walk->dst_type, src + item * src_size, walk->src_type);
     }
+}
+
+static void convert_runs(launch *self, const gb_entry *entry, uint32_t block_index) {
+    const gb_type to = entry->walk.dst_type;
+    const gb_type from = entry->walk.src_type;
+    ASSUME(self, !to.swapped && !from.swapped);
+    ASSUME(self, to.number != from.number && gb_max(to.number, from.number) < GB_COMPLEX64);
+    run_block(self, entry, block_index, convert_run);
 }
 
 void gb_convert_runs(launch *self, uint32_t block_index) {
-    const gb_walk *walk = &self->args.strided.walk;
-    const gb_type to = walk->dst_type;
-    const gb_type from = walk->src_type;
-    ASSUME(self, walk->ndim <= GB_KERNEL_AXES && !to.swapped && !from.swapped);
-    ASSUME(self, to.number != from.number && gb_max(to.number, from.number) < GB_COMPLEX64);
-    const size_t items = gb_run_items(to.number, from.number);
-    const size_t dst_size = gb_number_size(to.number);
-    const size_t src_size = gb_number_size(from.number);
-    FOR_UNITS_OF_BLOCK(unit, *walk, block_index) {
-        const position at = locate(self, walk, self->args.strided.axes, unit);
-        uint8_t *dst = touch(&self->dst, at.dst, items * dst_size, items * dst_size);
-        const uint8_t *src = touch(&self->src, at.src, items * src_size, items * src_size);
-        for (size_t item = 0; item < items; item++) {
-            convert_item(dst + item * dst_size, to, src + item * src_size, from);
-        }
+    convert_runs(self, &self->args.strided.entry, block_index);
+}
+
+// The entry has to lie within the `room` bytes at `start`.
+static gb_entry read_entry(const launch *self, const void *start, int64_t room) {
+    gb_entry entry;
+    ASSUME(self, room >= gb_entry_bytes(1));
+    memcpy(&entry, start, gb_min(room, sizeof entry));
+    ASSUME(self, entry.walk.src != 0 && gb_entry_bytes(entry.walk.ndim) <= room);
+    return entry;
+}
+
+static void run_entry(launch *self, const gb_entry *entry, uint32_t block_index) {
+    switch (entry->walk.kernel) {
+    case gb_copy_rows_id: write_rows(self, entry, block_index); break;
+    case gb_copy_words_id: write_words(self, entry, block_index); break;
+    case gb_convert_runs_id: convert_runs(self, entry, block_index); break;
+    default:
+        ASSUME(self, entry->walk.kernel == gb_convert_items_id);
+        run_block(self, entry, block_index, convert_unit);
     }
 }
 
-// The blocks of an entry share its units between them. Here the first one takes them all.
 void gb_copy_batch(launch *self, uint32_t block_index) {
     const gb_batch_args *args = &self->args.batch;
     ASSUME(self, args->blocks_per_entry > 0 && self->blocks % args->blocks_per_entry == 0);
-    if (block_index % args->blocks_per_entry != 0) {
-        return;
-    }
-    gb_batch_entry entry;
     const uint64_t address =
         args->entries + (uint64_t)(block_index / args->blocks_per_entry) * args->entry_bytes;
-    const size_t bytes = gb_min(args->entry_bytes, sizeof entry);
-    memcpy(&entry, touch(&self->src, address, bytes, alignof(gb_batch_entry)), bytes);
-    const gb_walk *walk = &entry.walk;
-    ASSUME(self, walk->src != 0 &&
-                     offsetof(gb_batch_entry, axes) + walk->ndim * sizeof *entry.axes <= bytes);
-    ASSUME(self, walk->word == 0 || is_word_size(walk->word));
-    for (uint32_t unit = 0; unit < walk->count; unit++) {
-        const position at = locate(self, walk, entry.axes, unit);
-        if (walk->word) {
-            copy_word(self, walk, at);
-        } else {
-            convert_unit(self, walk, at);
-        }
+    const gb_entry entry = read_entry(
+        self, touch(&self->src, address, args->entry_bytes, alignof(gb_entry)), args->entry_bytes);
+    ASSUME(self, entry.walk.kernel != gb_convert_runs_id);
+    for (uint32_t own = block_index % args->blocks_per_entry; own < gb_walk_blocks(&entry.walk);
+         own += args->blocks_per_entry) {
+        run_entry(self, &entry, own);
     }
+}
+
+void gb_copy_bundle(launch *self, uint32_t block_index) {
+    const gb_bundle_args *args = &self->args.bundle;
+    ASSUME(self, args->count > 0 && args->count <= GB_BUNDLE_COPIES && args->first_blocks[0] == 0);
+    uint32_t copy = args->count - 1;
+    while (args->first_blocks[copy] > block_index) {
+        copy--;
+    }
+    const int offset = args->offsets[copy];
+    ASSUME(self, offset % alignof(gb_entry) == 0);
+    const gb_entry entry = read_entry(self, args->entries + offset, GB_BUNDLE_BYTES - offset);
+    run_entry(self, &entry, block_index - args->first_blocks[copy]);
 }

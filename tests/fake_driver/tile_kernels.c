@@ -95,17 +95,13 @@ GB_INLINE void run_pass(tile *self, const gb_tile_pass *pass,
     const int register_words =
         GB_TILE_THREAD_BYTES / (kernel->args.tiles.item * kernel->args.tiles.pack);
     ASSUME(kernel, pass->ndim <= GB_TILE_AXES);
-    thread_items threads[GB_BLOCK_THREADS];
-    uint32_t located = 0;
-    for (int i = 0; i < GB_TILE_STEPS; i++) {
-        const gb_tile_step step = pass->steps[i];
-        ASSUME(kernel, step.threads <= (i < register_words ? GB_BLOCK_THREADS : 0));
-        ASSUME(kernel, step.threads == 0 || i == 0 || pass->steps[i - 1].threads > 0);
-        for (; located < step.threads; located++) {
-            threads[located] = locate_items(kernel, pass, located);
-        }
-        for (uint32_t thread = 0; thread < step.threads; thread++) {
-            move(self, &threads[thread], step);
+    ASSUME(kernel, pass->threads <= GB_BLOCK_THREADS);
+    ASSUME(kernel,
+           pass->step_count > 0 && pass->step_count <= gb_min(register_words, GB_TILE_STEPS));
+    for (uint32_t thread = 0; thread < pass->threads; thread++) {
+        const thread_items own = locate_items(kernel, pass, thread);
+        for (uint32_t i = 0; i < pass->step_count; i++) {
+            move(self, &own, pass->steps[i]);
         }
     }
 }

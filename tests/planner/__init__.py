@@ -92,7 +92,13 @@ class Axis(Structure):
 
 
 class Launch(Structure):
-    _fields_ = (("kernel", c_char_p), ("word", c_int64), ("units", c_int64), ("aligned", c_bool))
+    _fields_ = (
+        ("kernel", c_char_p),
+        ("word", c_int64),
+        ("units", c_int64),
+        ("unrolled", c_int64),
+        ("aligned", c_bool),
+    )
 
 
 class Traffic(Structure):

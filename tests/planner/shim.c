@@ -58,9 +58,10 @@ void shim_plan(const gb_loop *loop, int dst_place, int src_place, int threads, g
 
 typedef struct {
     const char *kernel;
-    int64_t word;  // the bytes of each unit of a copy
-    int64_t units; // of a strided kernel
-    bool aligned;  // whether a conversion accesses whole items
+    int64_t word;     // the bytes of each unit of a copy
+    int64_t units;    // of a strided kernel
+    int64_t unrolled; // its axis
+    bool aligned;     // whether a conversion accesses whole items
 } launch_summary;
 
 void shim_first_launch(const gb_loop *loop, const char *route_name, launch_summary *out) {
@@ -79,10 +80,13 @@ void shim_first_launch(const gb_loop *loop, const char *route_name, launch_summa
     gb_launches_get(&launches, &readable, 0, route, &launch);
     const char *kernel = kernel_names[launch.kernel];
     if (launch.kernel == gb_copy_tiles_id || launch.kernel == gb_convert_tiles_id) {
-        *out = (launch_summary){kernel, launch.args.tiles.item, 0, true};
+        *out = (launch_summary){kernel, launch.args.tiles.item, 0, 0, true};
     } else {
-        const gb_walk *walk = &launch.args.strided.walk;
-        *out = (launch_summary){kernel, walk->word, walk->count, walk->aligned};
+        const gb_entry *entry = &launch.args.strided.entry;
+        const gb_walk *walk = &entry->walk;
+        const int64_t lines = walk->threads / entry->axes[walk->unrolled].extent.value;
+        *out = (launch_summary){kernel, walk->word, lines * walk->unrolled_extent, walk->unrolled,
+                                walk->aligned};
     }
 }
 
