@@ -115,7 +115,7 @@ def test_a_few_long_spans_do_not_split_a_batch():
     columns = [(grid[:, column], rows[:, column]) for column in range(16)]
     fake_driver.reset_counters()
     gb.copy_many([*columns, *zip(grid[:, 16:], rows[:, 16:], strict=True)])
-    assert fake_driver.calls("cuStreamSynchronize") == 1
+    assert fake_driver.calls("cuLaunchKernel") < 2016 / 50
 
 
 def test_device_pairs_of_many_axes_fill_a_launch_sooner():
@@ -135,12 +135,22 @@ def test_large_pairs_that_need_no_staging_keep_their_order(middle):
 
 @pytest.mark.backends("fake")
 @pytest.mark.parametrize(("count", "waits"), [(10, 1), (300, 2)])
-def test_large_pairs_that_need_no_staging_share_their_waits(count, waits):
-    dst, src = (Twin.random((count, 300 * KiB), "u1", place) for place in ("device", "pinned"))
+@pytest.mark.parametrize("src_place", ["pinned", "managed"])
+def test_pairs_that_need_no_staging_share_a_wait_for_each_256_mib(count, waits, src_place):
+    dst, src = gb.empty((count, 1024 * KiB), "u1"), Twin.random(1024 * KiB, "u1", src_place)
     fake_driver.reset_counters()
-    gb.copy_many(zip(dst.actual, src.actual, strict=True))
+    gb.copy_many([(row, src.actual) for row in dst])
     assert fake_driver.calls("cuStreamSynchronize") == waits
-    assert_identical(dst.actual, src.model)
+    assert_identical(dst[:: count - 1], np.stack([src.model] * 2))
+
+
+@pytest.mark.backends("fake")
+def test_a_chain_on_the_device_has_one_wait():
+    rows = Twin.random((70, 1000), "u1", "device")
+    fake_driver.reset_counters()
+    gb.copy_many([(rows.actual[row + 1], rows.actual[row]) for row in range(69)])
+    assert fake_driver.calls("cuStreamSynchronize") == 1
+    assert_identical(rows.actual[-1], rows.model[0])
 
 
 @pytest.mark.backends("fake")

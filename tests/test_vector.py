@@ -296,3 +296,15 @@ def test_dropped_textures_never_stop_growth_while_other_threads_reclaim():
 
     with ThreadPoolExecutor(3) as threads:
         assert set(threads.map(grow, range(3000))) == {2000}
+
+
+def test_a_handler_cannot_change_the_count_while_it_moves_to_the_counter(monkeypatch):
+    vector = gb.Vector(4, "i8")
+
+    def interrupted_full(*args, **keywords):
+        with pytest.raises(RuntimeError, match="middle of changing"):
+            vector.extend([7])
+        return gb.full(*args, **keywords)
+
+    monkeypatch.setattr("gpubuf._vector.full", interrupted_full)
+    assert vector.counter.item() == 0

@@ -22,7 +22,7 @@ template <typename T> GB_INLINE T &at(uint64_t address) {
 // Calls visit(Word()) with the word type of that many bytes, which are at most `widest`.
 template <int widest = GB_VECTOR_BYTES, typename Visitor>
 GB_INLINE void with_word(int bytes, Visitor visit) {
-    if (widest > 4 && bytes > 4) {
+    if (widest > GB_NARROW_BYTES && bytes > GB_NARROW_BYTES) {
         return bytes == 8 ? visit(uint64_t()) : visit(Vector());
     }
     if (bytes == 4) {
@@ -78,17 +78,15 @@ struct Units {
         for (int axis = 0; axis < walk.ndim; axis++) {
             uint32_t position = split_off(index, entry.axes[axis].extent);
             if (axis == walk.unrolled) {
-                start = position += (position & -gang) * (walk.units - 1);
+                position += (position & -gang) * (walk.units - 1);
+                start = position;
             }
             advance(first, entry.axes[axis], position);
             column = axis == 0 ? position : column;
         }
+        const uint32_t within_axis = (walk.unrolled_extent - start + gang - 1) >> walk.gang_bits;
         // The last block has threads to spare.
-        if (index == 0) {
-            count =
-                min(static_cast<int>((walk.unrolled_extent - start + gang - 1) >> walk.gang_bits),
-                    walk.units);
-        }
+        count = index == 0 ? min(static_cast<int>(within_axis), walk.units) : 0;
     }
 
     template <int bytes, typename Visitor>

@@ -50,17 +50,6 @@ static bool repeats_src(const gb_loop *loop) {
     return false;
 }
 
-static int64_t most_batched_bytes(const gb_copy *copy, gb_route route) {
-    if (route == GB_ROUTE_DEVICE) {
-        return gb_loop_run(&copy->loop) >= GB_MIN_BATCHED_RUN ? GB_MAX_BATCHED_RUNS
-                                                              : GB_MAX_BATCHED_ON_DEVICE;
-    }
-    // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
-    return copy->places[host_side(route)].space == GB_PAGEABLE && !repeats_src(&copy->loop)
-               ? GB_MAX_BATCHED_PAGEABLE
-               : GB_MAX_BATCHED;
-}
-
 // GB_ROUTE_NOTHING for a copy that is better off alone.
 static gb_route batched_route(const gb_copy *copy, const gb_device **out_device) {
     const gb_loop *loop = &copy->loop;
@@ -71,10 +60,11 @@ static gb_route batched_route(const gb_copy *copy, const gb_device **out_device)
     }
     route = route == GB_ROUTE_FILL ? GB_ROUTE_UPLOAD : route;
     *out_device = copy->places[gb_other_side(host_side(route))].gpu;
-    const bool small =
-        gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <= most_batched_bytes(copy, route);
-    const bool one_gpu = gb_route_crosses(route) || route == GB_ROUTE_DEVICE;
-    return small && one_gpu ? route : GB_ROUTE_NOTHING;
+    // A larger copy still gains from not draining the pipeline, if it has to be packed anyway.
+    const bool packed = copy->places[host_side(route)].space == GB_PAGEABLE && !repeats_src(loop);
+    const bool small = gb_loop_items(loop) * gb_loop_itemsize(loop, GB_DST) <=
+                       (packed ? GB_MAX_BATCHED_PAGEABLE : GB_MAX_BATCHED);
+    return small && gb_route_crosses(route) ? route : GB_ROUTE_NOTHING;
 }
 
 gb_batch gb_batch_starting_at(const gb_copy_list *copies, int64_t begin, int64_t end) {

@@ -1,8 +1,10 @@
-// Runs a batch that stays on a GPU. Kernels carry its copies in their arguments, a few dozen each,
-// so it needs no staging. The copies must be independent.
+// Small copies on one GPU that share a launch. The kernel's arguments carry them, so they need no
+// staging.
 #pragma once
 
-#include "core/batch.h"
+#include "core/copy_list.h"
 
-gb_status gb_bundles_enqueue(const gb_batch *, gb_stream);
-gb_status gb_bundles_run(const gb_batch *);
+// Queues as many of the copies from `begin` to `end` as can run together, and counts them. That is
+// none if the first would be alone. Those that stay on a GPU are all on the stream's.
+gb_status gb_bundle_enqueue(const gb_copy_list *, int64_t begin, int64_t end, gb_stream,
+                            int64_t *out_count);

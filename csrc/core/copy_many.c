@@ -1,6 +1,5 @@
 #include "core/copy_many.h"
 
-#include "core/bundle.h"
 #include "core/host_copy.h"
 #include "core/independence.h"
 #include "core/interruption.h"
@@ -51,7 +50,7 @@ static gb_status run_in_order(gb_batch batch) {
     bool independent = false;
     GB_TRY(gb_gpu_batch_is_independent(&batch, &independent));
     if (independent) {
-        return batch.route == GB_ROUTE_DEVICE ? gb_bundles_run(&batch) : gb_batch_run(&batch);
+        return gb_batch_run(&batch);
     }
     gb_batch later = batch;
     batch.end = later.begin = batch.begin + copies / 2;

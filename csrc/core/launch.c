@@ -1,6 +1,7 @@
 #include "core/launch.h"
 
 #include "core/tuning.h"
+#include "core/walk.h"
 
 enum {
     // Rows of this many words gain more from vectors than they lose at their ends.
@@ -8,7 +9,6 @@ enum {
     // Runs this long waste little of a memory transaction, in whatever order they are visited.
     LONG_RUN_BYTES = 128,
     MIN_PADDED_VECTORS = 3 * GB_WARP_THREADS,
-    GOOD_SCORE = 94,
     MIN_SPLIT_ITEMS = 1 << 21, // enough to repay a second launch
 };
 
@@ -24,79 +24,13 @@ void gb_launches_create(const gb_loop *loop, gb_tiling *out) {
     }
 }
 
-gb_divisor gb_divisor_for(int64_t value) {
-    const int shift = value > 1 ? 64 - __builtin_clzll(value - 1) : 0;
-    const uint64_t magic = ((((uint64_t)1 << shift) - value) << 32) / value + 1;
-    return (gb_divisor){(uint32_t)value, (uint32_t)magic, shift};
-}
-
 static bool is_aligned(const gb_loop *loop) {
     return gb_loop_alignment(loop, GB_DST, 0) >= gb_loop_itemsize(loop, GB_DST) &&
            gb_loop_alignment(loop, GB_SRC, 0) >= gb_loop_itemsize(loop, GB_SRC);
 }
 
-typedef struct {
-    int axis, gang_bits;
-    int64_t threads; // along the axis
-    int64_t score;   // in percent
-} unrolling;
-
-// A gang should fill a warp, with the `inner` units at each of its positions, so that its accesses
-// lie together. The score is how nearly it does, times how busy its threads are.
-static unrolling unroll_along(int axis, int64_t extent, int64_t inner, int64_t units) {
-    int bits = 0;
-    while (inner << bits < GB_WARP_THREADS && 2 * units << bits <= extent) {
-        bits++;
-    }
-    const int64_t rest = extent & ((units << bits) - 1);
-    const int64_t threads = (extent - rest) / units + gb_min(rest, 1 << bits);
-    const int64_t together = 100 * gb_min(inner << bits, GB_WARP_THREADS) / GB_WARP_THREADS;
-    return (unrolling){axis, bits, threads, together * extent / (threads * units)};
-}
-
-// The fastest axis that is good, since memory is faster at writes that lie close, or else the best.
-static unrolling choose_unrolling(const gb_loop *loop, int64_t units) {
-    unrolling best = {.threads = 1, .score = -1};
-    int64_t inner = 1;
-    for (int axis = 0; axis < loop->ndim && best.score < GOOD_SCORE; axis++) {
-        const unrolling next = unroll_along(axis, loop->axes[axis].extent, inner, units);
-        best = next.score > best.score ? next : best;
-        inner *= loop->axes[axis].extent;
-    }
-    return best;
-}
-
-static void describe_walk(gb_kernel kernel, const gb_loop *loop, int64_t word, gb_entry *out) {
-    gb_walk *walk = &out->walk;
-    *walk = (gb_walk){
-        .dst = loop->address[GB_DST],
-        .src = loop->address[GB_SRC],
-        .threads = 1,
-        .kernel = (uint8_t)kernel,
-        .ndim = (uint8_t)gb_max(loop->ndim, 1),
-        .word = (uint8_t)word,
-        .dst_type = loop->type[GB_DST],
-        .src_type = loop->type[GB_SRC],
-        .aligned = kernel == gb_convert_items_id && is_aligned(loop),
-    };
-    walk->units = (uint8_t)gb_walk_units(walk);
-    const unrolling unrolled = choose_unrolling(loop, walk->units);
-    walk->unrolled = (uint8_t)unrolled.axis;
-    walk->gang_bits = (uint8_t)unrolled.gang_bits;
-    for (int i = 0; i < walk->ndim; i++) {
-        gb_axis axis = i < loop->ndim ? loop->axes[i] : (gb_axis){.extent = 1};
-        if (i == unrolled.axis) {
-            walk->unrolled_extent = (uint32_t)axis.extent;
-            axis.extent = unrolled.threads;
-        }
-        walk->threads *= (uint32_t)axis.extent;
-        out->axes[i] =
-            (gb_kernel_axis){gb_divisor_for(axis.extent), axis.stride[GB_DST], axis.stride[GB_SRC]};
-    }
-}
-
 static void launch_strided(gb_kernel kernel, const gb_loop *loop, int64_t word, gb_launch *out) {
-    describe_walk(kernel, loop, word, &out->args.strided.entry);
+    gb_walk_create(kernel, loop, word, &out->args.strided.entry);
     out->kernel = kernel;
     out->blocks = gb_walk_blocks(&out->args.strided.entry.walk);
     out->shared_bytes = 0;
@@ -179,6 +113,11 @@ static bool converts_in_runs(const gb_loop *loop, int64_t items) {
     return gb_loop_run(loop) % items == 0;
 }
 
+static void launch_items(const gb_loop *loop, gb_launch *out) {
+    launch_strided(gb_convert_items_id, loop, 0, out);
+    out->args.strided.entry.walk.aligned = is_aligned(loop);
+}
+
 static void launch_conversion(gb_loop *loop, int64_t min_tiled, gb_launch *out) {
     const int64_t item = gb_loop_itemsize(loop, GB_SRC);
     const int64_t run_items = gb_run_items(loop->type[GB_DST].number, loop->type[GB_SRC].number);
@@ -186,10 +125,12 @@ static void launch_conversion(gb_loop *loop, int64_t min_tiled, gb_launch *out) 
         gb_launch_for_tiles(loop, item, out)) {
         return;
     }
-    const bool in_runs = converts_in_runs(loop, run_items);
-    count_words(loop, in_runs ? run_items : 1);
-    launch_strided(in_runs ? gb_convert_runs_id : gb_convert_items_id, loop,
-                   in_runs ? run_items * item : 0, out);
+    if (!converts_in_runs(loop, run_items)) {
+        launch_items(loop, out);
+        return;
+    }
+    count_words(loop, run_items);
+    launch_strided(gb_convert_runs_id, loop, run_items * item, out);
 }
 
 static void launch_fill(const gb_loop *loop, gb_launch *out) {
@@ -231,13 +172,13 @@ void gb_launches_get(const gb_tiling *launches, const gb_loop *loop, int64_t ind
 }
 
 void gb_entry_for(const gb_loop *loop, gb_kernel carrier, gb_entry *out) {
-    if (gb_loop_converts(loop) && !gb_carries_runs(carrier)) {
-        describe_walk(gb_convert_items_id, loop, 0, out);
-        return;
-    }
     gb_loop whole;
     gb_loop_copy(&whole, loop);
     gb_launch alone;
-    launch_copy(&whole, INT64_MAX, &alone);
+    if (gb_loop_converts(loop) && !gb_carries_runs(carrier)) {
+        launch_items(&whole, &alone);
+    } else {
+        launch_copy(&whole, INT64_MAX, &alone);
+    }
     memcpy(out, &alone.args.strided.entry, gb_entry_bytes(alone.args.strided.entry.walk.ndim));
 }

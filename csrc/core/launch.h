@@ -14,9 +14,5 @@ void gb_launches_get(const gb_tiling *, const gb_loop *, int64_t index, gb_route
 // more than the loop, or one.
 void gb_entry_for(const gb_loop *, gb_kernel carrier, gb_entry *out);
 
-// Shared with the tile planner.
-
-gb_divisor gb_divisor_for(int64_t value);
-
 // A loop of whole aligned items of `item` bytes in src. False if no tile suits it.
 bool gb_launch_for_tiles(const gb_loop *, int64_t item, gb_launch *out);

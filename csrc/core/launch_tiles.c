@@ -1,5 +1,6 @@
 // Plans the tile kernels: the tile's shape, its layout in shared memory, and the two passes.
 #include "core/launch.h"
+#include "core/walk.h"
 
 enum { BANK_BYTES = 4, FEW_TILES = 8, SMALLEST_TILE = 256 };
 

@@ -1,4 +1,4 @@
-// Copies that are too large for a batch but need no staging, queued in order with one wait for all.
+// Copies that need no staging and suit no batch, queued in order with one wait for all.
 #pragma once
 
 #include "core/copy_list.h"

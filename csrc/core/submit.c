@@ -4,7 +4,6 @@
 #include "core/copy_many.h"
 #include "core/gpu_copy.h"
 #include "core/host_copy.h"
-#include "core/independence.h"
 #include "core/interruption.h"
 #include "core/locate.h"
 #include "core/overlap.h"
@@ -73,24 +72,11 @@ static gb_status enqueue_one(const gb_copy *copy, gb_queue stream, gb_work *mark
     return enqueue_one(&halves[1], stream, mark);
 }
 
-static gb_status enqueue_batch(const gb_batch *batch, gb_queue stream, gb_work *mark) {
-    bool bundles = batch->route == GB_ROUTE_DEVICE && batch->end - batch->begin > 1;
-    GB_TRY(bundles ? gb_gpu_batch_is_independent(batch, &bundles) : GB_OK);
-    if (bundles) {
-        return gb_bundles_enqueue(batch, stream.handle);
-    }
-    for (int64_t index = batch->begin; index < batch->end; index++) {
-        GB_TRY(enqueue_one(gb_copy_list_at(batch->copies, index), stream, mark));
-    }
-    return GB_OK;
-}
-
 static gb_status enqueue_all(const void *context, gb_queue stream, gb_work *mark) {
     const copies *all = context;
-    for (int64_t next = all->begin; next < all->end;) {
-        const gb_batch batch = gb_batch_starting_at(all->list, next, all->end);
-        GB_TRY(enqueue_batch(&batch, stream, mark));
-        next = batch.end;
+    for (int64_t next = all->begin, bundled = 0; next < all->end; next += gb_max(bundled, 1)) {
+        GB_TRY(gb_bundle_enqueue(all->list, next, all->end, stream.handle, &bundled));
+        GB_TRY(bundled > 0 ? GB_OK : enqueue_one(gb_copy_list_at(all->list, next), stream, mark));
     }
     return GB_OK;
 }

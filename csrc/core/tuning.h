@@ -94,11 +94,12 @@ constexpr int GB_MIN_TILED_PEER_ITEMS = 4096;
 
 // copy_many batches copies up to these sizes.
 constexpr int64_t GB_MAX_BATCHED_PAGEABLE = 16 * GB_MIB;
-constexpr int64_t GB_MAX_BATCHED_ON_DEVICE = 2 * GB_MIB;
 constexpr int64_t GB_MAX_BATCHED = 256 * GB_KIB;
-// On a GPU, copies in runs of this many items lose nothing for want of a transposing kernel.
-constexpr int GB_MIN_BATCHED_RUN = 128;
-constexpr int64_t GB_MAX_BATCHED_RUNS = 16 * GB_MIB;
+// On a GPU it bundles them up to the first size. That has no transposing kernel, which copies in
+// runs of so many items do not miss, so they go up to the second.
+constexpr int64_t GB_MAX_BUNDLED = 2 * GB_MIB;
+constexpr int GB_MIN_BUNDLED_RUN = 128;
+constexpr int64_t GB_MAX_BUNDLED_RUNS = 16 * GB_MIB;
 // Workers only get independent copies on the host, so finding out has to pay: the copies cost this
 // much on average, and each comparison of two needs this much more.
 constexpr int64_t GB_MIN_SHARED_COPY = 4 * GB_KIB;

@@ -117,9 +117,18 @@ static PyObject *get_count(storage *self, void *) {
     return count < 0 ? nullptr : PyLong_FromLongLong(count);
 }
 
+static int refuse_deletion(const PyObject *value) {
+    if (!value) {
+        PyErr_SetString(PyExc_AttributeError, "the attribute cannot be deleted");
+    }
+    return value ? 0 : -1;
+}
+
 static int set_count(storage *self, PyObject *value, void *) {
     int64_t count = 0;
-    return gb_parse_integer(value, "count", &count) < 0 ? -1 : store_count(self, count);
+    return refuse_deletion(value) < 0 || gb_parse_integer(value, "count", &count) < 0
+               ? -1
+               : store_count(self, count);
 }
 
 // For these two, `offset` is that of a field that holds a Buffer.
@@ -130,7 +139,7 @@ static PyObject *get_buffer(const char *self, void *offset) {
 }
 
 static int set_buffer(char *self, PyObject *buffer, void *offset) {
-    if (gb_require_buffer(buffer) < 0) {
+    if (refuse_deletion(buffer) < 0 || gb_require_buffer(buffer) < 0) {
         return -1;
     }
     PyObject **field = (PyObject **)(self + (uintptr_t)offset);

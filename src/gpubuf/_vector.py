@@ -92,8 +92,10 @@ class Vector(PickledByValue):
     @property
     def counter(self) -> Buffer:
         """The count as a 0-d uint64 Buffer, which kernels may change. It never moves."""
-        with self._reading:
-            storage, like = self._storage, self._storage.buffer
+        storage = self._storage
+        # Making it moves the count there, which no signal's handler may change meanwhile.
+        with self._changing if storage.counter is None else self._reading:
+            like = storage.buffer
             if storage.counter is None:
                 storage.counter = full(
                     (),

@@ -16,7 +16,17 @@ from planner.arrays import addresses
 
 HERE = Path(__file__).resolve().parent
 PRODUCT_SOURCES = HERE.parents[1] / "csrc"
-PURE_MODULES = ("layout", "loop", "tiling", "overlap", "dma", "plan", "launch", "launch_tiles")
+PURE_MODULES = (
+    "layout",
+    "loop",
+    "tiling",
+    "overlap",
+    "dma",
+    "plan",
+    "launch",
+    "launch_tiles",
+    "walk",
+)
 # With -z defs, a planner that reached for anything else would not link.
 FLAGS = ("-std=c23", "-O1", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-z,defs")
 
