@@ -28,6 +28,7 @@ GB_INLINE void with_word(int bytes, Visitor visit) {
     if (bytes == 4) {
         return visit(uint32_t());
     }
+    // NOLINTNEXTLINE(bugprone-branch-clone): the types differ
     return bytes == 2 ? visit(uint16_t()) : visit(uint8_t());
 }
 

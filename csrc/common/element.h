@@ -86,7 +86,7 @@ GB_INLINE uint32_t gb_round_off(uint32_t bits, int count) {
 // For the bits of a float that is not negative, and is a number.
 GB_INLINE uint32_t gb_round_to_half(uint32_t magnitude) {
 #ifdef __CUDACC_RTC__
-    uint16_t half = 0;
+    uint16_t half = 0; // NOLINT(misc-const-correctness): the instruction sets it
     // NOLINTNEXTLINE(portability-no-assembler): CUDA C has no word for it without its headers
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(gb_float_of(magnitude)));
     return half;
