@@ -103,8 +103,10 @@ def test_the_nth_call_fails(stream, persistent, expected):
 
 
 def launch_one_word_fill(stream, address, word_bytes):
-    walk = struct.pack("QQIBB", address, 0, 1, 0, word_bytes)  # dst, src, count, ndim, word
-    arguments = ctypes.create_string_buffer(walk, 4096)
+    copy_words, units = 2, 8 if word_bytes <= 4 else 4
+    # A gb_walk of one thread, and its one axis.
+    walk = struct.pack("=QQIII6B6x", address, 0, 1, 1, 0, copy_words, 1, 0, 0, units, word_bytes)
+    arguments = ctypes.create_string_buffer(walk + struct.pack("III", 1, 1, 0), 4096)
     module = create("cuModuleLoadData", b".version 8.1")
     kernel = create("cuModuleGetFunction", module, b"gb_copy_words")
     parameters = (ctypes.c_void_p * 1)(ctypes.addressof(arguments))
