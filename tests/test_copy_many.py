@@ -141,7 +141,8 @@ def test_pairs_that_need_no_staging_share_a_wait_for_each_256_mib(count, waits, 
     fake_driver.reset_counters()
     gb.copy_many([(row, src.actual) for row in dst])
     assert fake_driver.calls("cuStreamSynchronize") == waits
-    assert_identical(dst[:: count - 1], np.stack([src.model] * 2))
+    for row in dst:
+        assert_identical(row, src.model)
 
 
 @pytest.mark.backends("fake")

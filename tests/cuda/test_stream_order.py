@@ -272,7 +272,7 @@ def test_ghosts_are_wrapped_behind_other_work_in_one_launch():
     with stalled(stream):
         fake_driver.reset_counters()
         field.wrap_periodic(stream=stream)
-        assert sum(map(fake_driver.calls, ["cuLaunchKernel", "cuMemcpyDtoDAsync"])) == 1
+        assert fake_driver.calls("cuLaunchKernel", "cuMemcpyDtoDAsync") == 1
     assert_identical(field.data, np.pad(cells, 2, "wrap"))
 
 

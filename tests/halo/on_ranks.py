@@ -213,8 +213,8 @@ def test_a_run_allocates_nothing_and_takes_few_launches(make_grid):
     fake_driver.reset_counters()
     exchange.run()
     assert fake_driver.calls("cuMemAlloc", "cuMemAllocFromPoolAsync", "cuMemHostAlloc") == 0
-    # A launch has room for a field's sides.
-    assert fake_driver.calls("cuLaunchKernel") <= 3 * (2 if grid.size > 1 else 1)
+    # The sides of three fields fill two bundles, to pack and again to unpack.
+    assert fake_driver.calls("cuLaunchKernel") == (4 if grid.size > 1 else 2)
     assert fake_driver.calls("cuMemcpyDtoHAsync") == (grid.size > 1)
 
 
